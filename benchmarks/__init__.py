@@ -1,0 +1,1 @@
+"""Timings of jaxbayes beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,63 @@
+"""Fixtures for the tests and the docstring examples."""
+
+import contextlib
+import os
+import pathlib
+
+import hypothesis
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import jaxbayes as jb
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _docstring_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jnp, np=np, dist=dist, jb=jb)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Thousands of executables would exhaust the memory maps that Linux allows a process."""
+    yield
+    maps = pathlib.Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of reference data sets."""
+    if "JAXBAYES_TEST_DATA" not in os.environ:
+        pytest.skip("JAXBAYES_TEST_DATA doesn't name the folder of reference data")
+    return pathlib.Path(os.environ["JAXBAYES_TEST_DATA"])
+
+
+@pytest.fixture
+def no_compilation():
+    """A context that fails if XLA compiles anything inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        events = []
+
+        def listen(event, duration, **details):
+            if event.endswith("backend_compile_duration"):
+                events.append(details)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+        assert not events, f"compiled {events}"
+
+    return watch

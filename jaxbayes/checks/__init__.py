@@ -1,0 +1,1 @@
+"""Tests of fit, correlation, model comparison, prior sensitivity and coverage."""

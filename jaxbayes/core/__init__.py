@@ -1,0 +1,1 @@
+"""Status, precision, compiling, batching and the numerical tools that every layer shares."""

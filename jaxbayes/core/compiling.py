@@ -1,0 +1,57 @@
+"""Compile a kernel once, and turn its findings into errors, warnings or a status."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxbayes.core.precision import is_eager, to_caller
+from jaxbayes.core.status import Finding, conclude, report
+
+T = TypeVar("T")
+
+STATUS_TAG = "jaxbayes.status"
+"""Marks each status in a traced program, so that `batch` finds those that aren't returned."""
+
+
+def compiled(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
+    """`jax.jit`, for our own kernels. A user's function goes in as a `Program`."""
+    return jax.jit(fn, static_argnames=static_argnames)
+
+
+def checked(
+    *static_argnames: str,
+) -> Callable[[Callable[..., tuple[T, Sequence[Finding]]]], Callable[..., T]]:
+    """Compile a kernel that returns `(result, findings)` into a function that returns the result.
+
+    Called eagerly, the function raises on a fault and warns of a doubt. Traced, it gives NaN for a
+    fault. Call it inside `working_precision`.
+    """
+
+    def decorate(kernel: Callable[..., tuple[T, Sequence[Finding]]]) -> Callable[..., T]:
+        @functools.wraps(kernel)
+        def concluded(*args: Any, **kwargs: Any) -> tuple[T, Any, Sequence[Finding]]:
+            result, findings = kernel(*args, **kwargs)
+            return *conclude(result, findings), findings
+
+        run = compiled(concluded, *static_argnames)
+
+        @functools.wraps(kernel)
+        def call(*args: Any, **kwargs: Any) -> T:
+            return deliver(*run(*args, **kwargs))
+
+        return call
+
+    return decorate
+
+
+def deliver(result: T, status: Any, findings: Sequence[Finding]) -> T:
+    """Hand a concluded result to the caller."""
+    if not is_eager():
+        checkpoint_name(status, STATUS_TAG)
+        return result
+    if int(status):
+        report(findings)
+    return to_caller(result)

@@ -1,0 +1,1 @@
+"""Exact posteriors for conjugate priors."""

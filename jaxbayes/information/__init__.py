@@ -1,0 +1,1 @@
+"""Fisher information: families, expectations and the labelled matrix."""

@@ -1,0 +1,1 @@
+"""Calling a likelihood and matching it to data; custom densities and processes."""

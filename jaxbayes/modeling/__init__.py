@@ -1,0 +1,1 @@
+"""Parameters, models, priors and the bridge to numpyro."""

@@ -1,0 +1,1 @@
+"""Intervals, regions, diagnostics and the summary table."""
