@@ -1,0 +1,95 @@
+"""The NumPy route of the runner: cache-sized blocks of rows, shared among threads."""
+
+import concurrent.futures
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+_BLOCK = 2**17
+"""Draws in a block: few enough to stay in cache, and enough to hide Python's overhead."""
+
+_IN_FLIGHT = 2**24
+"""The most draws that the threads hold between them, unless two sets alone are more."""
+
+_TILE = 256
+_worker = threading.local()
+
+
+def cores() -> int:
+    """How many threads the caller may start: one, if it is itself among ours."""
+    if getattr(_worker, "busy", False):
+        return 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Beyond this, threads mostly wait for the interpreter's lock.
+    return min(usable or 1, 16)
+
+
+def on_threads(fn: Callable[[Any], Any], items: Sequence[Any], limit: int = 16) -> list[Any]:
+    """`[fn(item) for item in items]`. The threads end with the call, so a fork inherits none."""
+    count = min(len(items), limit, cores())
+    if count < 2:
+        return [fn(item) for item in items]
+
+    def work(item: Any) -> Any:
+        _worker.busy = True
+        with np.errstate(all="ignore"):
+            return fn(item)
+
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        return list(pool.map(work, items))
+
+
+@np.errstate(all="ignore")
+def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[int, ...]) -> Any:
+    """Apply `statistic` to blocks of the sets along `axes`. No input is ever copied whole."""
+    ndim = arrays[0].ndim
+    kept = ndim - len(axes)
+    order = [*(i for i in range(ndim) if i not in axes), *axes]
+    views = [None if x is None else x.transpose(order) for x in arrays]
+    shapes = {x.shape[:kept] for x in views if x is not None}
+    sets = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    rows = math.prod(sets)
+    length = max(math.prod(x.shape[kept:]) for x in views if x is not None)
+    readers = [None if x is None else _reader(x, sets) for x in views]
+    step = max(1, _BLOCK // max(length, 1))
+
+    def block(start: int) -> Any:
+        stop = min(start + step, rows)
+        return statistic(*(read and read(start, stop) for read in readers))
+
+    if rows <= step:
+        return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:])[()], block(0))
+    parts = on_threads(block, range(0, rows, step), max(2, _IN_FLIGHT // length))
+    return jax.tree.map(lambda *ys: np.concatenate(ys).reshape(sets + ys[0].shape[1:]), *parts)
+
+
+def _reader(x: np.ndarray, sets: tuple[int, ...]) -> Callable[[int, int], np.ndarray]:
+    """A function that gives a range of the sets as rows, in native byte order."""
+    draws = x.shape[len(sets) :]
+    length = math.prod(draws)
+    if not math.prod(sets):
+        return lambda start, stop: np.zeros((0, length), x.dtype.newbyteorder("="))
+    if x.shape[: len(sets)] != sets:
+        x = np.broadcast_to(x, sets + draws)
+    try:
+        flat = x.reshape((-1, *draws), copy=False)
+    except ValueError:
+        return lambda a, b: _packed(x[np.unravel_index(np.arange(a, b), sets)].reshape(-1, length))
+    return lambda a, b: _packed(flat[a:b].reshape(-1, length))
+
+
+def _packed(block: np.ndarray) -> np.ndarray:
+    rows, length = block.shape
+    if block.dtype.isnative and (rows == 1 or length == 1 or block.strides[1] == block.itemsize):
+        return block
+    packed = np.empty(block.shape, block.dtype.newbyteorder("="))
+    # A transposition in tiles reads each cache line once.
+    tile = max(_TILE, 2**13 // rows)
+    for start in range(0, length, tile):
+        packed[:, start : start + tile] = block[:, start : start + tile]
+    return packed

@@ -1,0 +1,199 @@
+"""The empirical distribution of each row of draws: its quantiles and its narrowest window."""
+
+import fractions
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbayes.summaries import ops
+
+
+@functools.lru_cache(maxsize=256)
+def window(prob: float, n: int) -> int:
+    """floor(prob n), on the decimal as typed: 0.57 of 100 is 57, though 0.57 * 100 < 57."""
+    return min(int(fractions.Fraction(str(prob)) * n), n - 1)
+
+
+def narrowest(xp: Any, starts: Any, ends: Any) -> tuple[Any, Any]:
+    """The first of each row's narrowest windows, as columns."""
+    widths = ends - starts
+    if widths.dtype.kind == "i":
+        # A difference of signed integers may wrap around. Unsigned, it is right again.
+        widths = widths.view(f"u{widths.dtype.itemsize}")
+    best = widths.argmin(axis=1, keepdims=True)
+    return ops.take(starts, best), ops.take(ends, best)
+
+
+class Empirical:
+    """Rows of draws, sorted once, with their weights, bounds and period.
+
+    A draw that doesn't count (masked, omitted, or of zero weight) becomes a weightless copy of the
+    row's greatest. Draws on a circle are unwrapped about their circular mean.
+
+    Attributes:
+        x: The sorted draws.
+        unsorted: The draws in their own order.
+        weights: The weights of `x`, at most 1, or None if all count alike.
+        cdf: The share of the weight up to and including each of `x`, or None likewise.
+        count: How many draws count, in each row.
+    """
+
+    def __init__(
+        self,
+        xp: Any,
+        x: Any,
+        present: Any = None,
+        weights: Any = None,
+        lower: Any = None,
+        upper: Any = None,
+        period: Any = None,
+        *,
+        omit: bool = False,
+    ) -> None:
+        self.xp, self.is_weighted = xp, weights is not None
+        self.is_discrete = x.dtype.kind in "biu"
+        x = ops.floats(x)
+        self.lower, self.upper, self.period = (
+            None if value is None else value.astype(x.dtype) for value in (lower, upper, period)
+        )
+        if omit:
+            present = ~xp.isnan(x) if present is None else present & ~xp.isnan(x)
+        if present is not None:
+            weights = present if weights is None else xp.where(present, weights, 0)
+        self.count = x.shape[1]
+        self.weights = self.cdf = None
+        unusable = False
+        if weights is not None:
+            counts = weights != 0
+            if xp is not np or not counts.all():
+                self.count = counts.sum(axis=1, keepdims=True)
+                x = xp.where(counts, x, xp.where(counts, x, -xp.inf).max(axis=1, keepdims=True))
+            weights = weights.astype(float)
+            weights = weights / weights.max(axis=1, keepdims=True)
+            unusable = ~(weights.min(axis=1, keepdims=True) >= 0)
+        if period is not None:
+            x = self._unwrapped(x, weights)
+        self.unsorted = x
+        if weights is None:
+            self.x = ops.sort(x)
+        else:
+            self.x, order = ops.sort_with_order(x)
+            self.weights = ops.take(weights, order)
+            cumulative = xp.cumsum(self.weights, axis=1)
+            self.cdf = cumulative / cumulative[:, -1:]
+        self.missing = xp.isnan(self.x[:, -1:])
+        self.outside = xp.zeros_like(self.missing)
+        if lower is not None:
+            beyond = (self.x[:, :1] < self.lower) | (self.x[:, -1:] > self.upper)
+            self.outside = beyond & xp.logical_not(unusable)
+        self.void = self.missing | self.outside | unusable
+
+    def finish(self, result: Any) -> Any:
+        """A result in the draws' precision, as NaN in the rows that have no meaning."""
+        # A product, where `where` would give such a row a gradient of zero.
+        factor = self.xp.where(self.void, np.nan, 1).astype(self.x.dtype)
+        return jax.tree.map(
+            lambda y: y.astype(factor.dtype) * factor.reshape((-1,) + (1,) * (y.ndim - 1)), result
+        )
+
+    @functools.cached_property
+    def effective_size(self) -> Any:
+        """Kish's effective number of draws, as a column."""
+        if self.weights is None:
+            return self.xp.full((len(self.x), 1), float(self.count))
+        total = self.weights.sum(axis=1, keepdims=True)
+        return total**2 / (self.weights**2).sum(axis=1, keepdims=True)
+
+    def quantile(self, q: Any) -> Any:
+        """NumPy's default quantiles, or `inverted_cdf` with weights. `q` is (rows or 1, k)."""
+        xp, n = self.xp, self.x.shape[1]
+        q = xp.broadcast_to(xp.asarray(q, float), (len(self.x), np.shape(q)[-1]))
+        if self.is_weighted:
+            index = ops.count_below(self.cdf, q - self._rounding)
+            return ops.take(self.x, xp.where(q < 1, xp.minimum(index, n - 1), n - 1))
+        position = q * (self.count - 1)
+        index = xp.clip(xp.floor(position).astype(int), 0, n - 1)
+        a, b = ops.take(self.x, index), ops.take(self.x, xp.minimum(index + 1, n - 1))
+        t = position - index
+        between = xp.where(t < 0.5, a + (b - a) * t, b - (b - a) * (1 - t))
+        beside_infinity = xp.where(t == 0, a, a + b)
+        return xp.where(xp.isinf(a) | xp.isinf(b), beside_infinity, between).astype(a.dtype)
+
+    def windows(self, prob: Any) -> tuple[Any, Any]:
+        """The ends of the shortest window from each draw that holds more than `prob`.
+
+        `prob` is a number or a column. Where there is no such window, the first is repeated.
+        """
+        xp, x, n = self.xp, self.x, self.x.shape[1]
+        ends = x if self.period is None else xp.concatenate([x, x + self.period], axis=1)
+        if self.cdf is None and isinstance(prob, float):
+            w = window(prob, n)
+            starts = n - w if self.period is None else n
+            return x[:, :starts], ends[:, w : w + starts]
+        cdf = self.cdf
+        if cdf is None:
+            cdf = xp.broadcast_to(xp.arange(1, n + 1) / n, x.shape)
+        slack = self._rounding
+        if not isinstance(prob, float):
+            slack = max(slack, float(np.finfo(prob.dtype).eps))
+        first = xp.zeros_like(cdf[:, :1]) + prob + slack
+        if self.period is not None:
+            reach = xp.concatenate([first, first + cdf[:, :-1]], axis=1)
+            last = ops.count_below(xp.concatenate([cdf, 1 + cdf], axis=1) / 2, reach / 2)
+            return x, ops.take(ends, xp.minimum(last, xp.arange(n) + n - 1))
+        starts = min(ops.columns_needed(cdf < 1 - first) + 1, n)
+        last = ops.count_below(cdf, xp.concatenate([first, first + cdf[:, : starts - 1]], axis=1))
+        ends = ops.take(x, xp.minimum(last, n - 1))
+        return xp.where(last < n, x[:, :starts], x[:, :1]), xp.where(last < n, ends, ends[:, :1])
+
+    def hpd(self, prob: Any) -> tuple[Any, Any]:
+        """The narrowest window, as columns. It ends on a bound where the density says so."""
+        xp = self.xp
+        starts, ends = self.windows(prob)
+        low, high = narrowest(xp, starts, ends)
+        if self.period is not None:
+            turns = xp.floor((low - self._origin) / self.period + 16 * np.finfo(low.dtype).eps)
+            return low - turns * self.period, high - turns * self.period
+        if self.lower is None or self.is_discrete:
+            return low, high
+        below, above = ends[:, :1], starts.max(axis=1, keepdims=True)
+        at_lower = self._reaches(self.lower, 1, prob, below - self.lower - (high - low))
+        at_upper = self._reaches(self.upper, -1, prob, self.upper - above - (high - low))
+        at_lower &= ~at_upper | (below - self.lower <= self.upper - above)
+        low = xp.where(at_lower, self.lower, xp.where(at_upper, above, low))
+        return low, xp.where(at_lower, below, xp.where(at_upper, self.upper, high))
+
+    def _reaches(self, bound: Any, side: int, prob: Any, excess: Any) -> Any:
+        """Whether the interval that starts on `bound` is the HPD, as far as the draws can tell.
+
+        It is if the density on the bound is at least that at its far end, and it is no wider than
+        the narrowest window, by `excess`, than noise explains. The first density is a straight
+        line fitted to a strip of draws, so that one that falls to zero at the bound is seen to.
+        """
+        xp, size = self.xp, self.effective_size
+        rest = xp.minimum(prob, 1 - prob)
+        strip = xp.minimum(2 * xp.sqrt(rest) / xp.cbrt(size), 0.5)
+        half = xp.minimum(strip, rest / 2)
+        inside = strip * np.append(np.arange(0.5, 16) / 16, 1)
+        shares = xp.concatenate([inside, prob - half, prob + half], axis=1)
+        depth = side * (self.quantile(shares if side > 0 else 1 - shares) - bound)
+        width = depth[:, 16:17]
+        density = strip / width * (4 - 6 * depth[:, :16].mean(axis=1, keepdims=True) / width)
+        spacing = (depth[:, -1:] - depth[:, -2:-1]) / (2 * half)
+        return (density * spacing >= 1) & (excess <= 3 * spacing * xp.sqrt(strip / size))
+
+    @property
+    def _rounding(self) -> float:
+        """Shares of the weight that differ by less than this are taken as equal."""
+        return 1e-10 if self.xp is np or jax.config.jax_enable_x64 else 3e-7
+
+    def _unwrapped(self, x: Any, weights: Any) -> Any:
+        xp, turn = self.xp, self.period
+        self._origin = x.min(axis=1, keepdims=True)
+        angle = (x - self._origin) * (2 * np.pi / turn)
+        weights = 1 if weights is None else weights
+        sine, cosine = ((f(angle) * weights).sum(axis=1, keepdims=True) for f in (xp.sin, xp.cos))
+        centre = self._origin + xp.arctan2(sine, cosine) / (2 * np.pi) % 1 * turn
+        return x - turn * xp.round((x - centre) / turn).astype(x.dtype)

@@ -1,0 +1,1 @@
+"""Exact summaries of a distribution."""

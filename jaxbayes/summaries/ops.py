@@ -1,0 +1,136 @@
+"""The few operations on rows that NumPy and JAX spell differently, or do best in different ways.
+
+Each takes blocks of shape (rows, n), of either kind, and works along the rows.
+"""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.summaries.blocks import cores, on_threads
+
+_LONG = 2**18
+"""A lone row of this length is worth splitting among threads."""
+
+
+def namespace(x: Any) -> Any:
+    """`jax.numpy` for a JAX array, or else `numpy`."""
+    return jnp if isinstance(x, jax.Array) else np
+
+
+def floats(x: Any) -> Any:
+    """`x` in single precision or more. Integers take the widest float at hand."""
+    if x.dtype.kind in "biu":
+        return x.astype(float)
+    return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
+
+
+def take(x: Any, index: Any) -> Any:
+    """`x[row, index[row]]` for each row. Indices must lie in [0, n)."""
+    if not isinstance(x, np.ndarray):
+        return jnp.take_along_axis(x, index, axis=1, mode="clip")
+    if len(x) == 1 or (x.strides[0] == 0 and len(index) == len(x) > 0):
+        return x[0][index]
+    if x.flags.c_contiguous:
+        return x.ravel().take(index + _offsets(x), mode="clip")
+    return np.take_along_axis(x, index, axis=1)
+
+
+def unsort(values: Any, order: Any) -> Any:
+    """Undo `take(x, order)`, where each row of `order` is a permutation."""
+    if not isinstance(order, np.ndarray):
+        rows = jnp.arange(len(order))[:, None]
+        return jnp.zeros(order.shape, values.dtype).at[rows, order].set(values, unique_indices=True)
+    result = np.empty(order.shape, values.dtype)
+    result.ravel()[order + _offsets(order)] = values
+    return result
+
+
+def sort(x: Any) -> Any:
+    """Each row in ascending order, with NaN last."""
+    return _sort_in_place(x.copy()) if isinstance(x, np.ndarray) else jnp.sort(x, axis=1)
+
+
+def sort_with_order(x: Any) -> tuple[Any, Any]:
+    """Sorted rows, and the indices that sort them."""
+    if not isinstance(x, np.ndarray):
+        order = jnp.argsort(x, axis=1)
+        return take(x, order), order
+    # NumPy sorts integers much faster than it finds an order. Non-negative floats are ordered as
+    # their bits are, so the last bits can carry the index. Rows that this upsets are mended.
+    mask = (1 << x.shape[1].bit_length()) - 1
+    order = np.subtract(x, x.min(axis=1, keepdims=True), dtype=float, order="C").view(np.int64)
+    order &= ~mask
+    order |= np.arange(x.shape[1])
+    _sort_in_place(order)
+    order &= mask
+    ordered = take(x, order)
+    upset = ~(ordered[:, 1:] >= ordered[:, :-1]).all(axis=1)
+    if upset.any():
+        nearly = ordered[upset]
+        mend = np.argsort(nearly, axis=1, kind="stable")
+        ordered[upset], order[upset] = take(nearly, mend), take(order[upset], mend)
+    return ordered, order
+
+
+def tails(x: Any, count: int) -> tuple[Any, Any]:
+    """The `count` least and greatest of each row, both ascending. A NaN is the greatest."""
+    n = x.shape[1]
+    if 4 * count > n or (isinstance(x, np.ndarray) and n <= 1024):
+        ordered = sort(x)
+        return ordered[:, :count], ordered[:, n - count :]
+    if not isinstance(x, np.ndarray):
+        if x.dtype.kind in "iu":
+            return ~jax.lax.top_k(~x, count)[0], jax.lax.top_k(x, count)[0][:, ::-1]
+        # `top_k` orders a NaN by its sign, which is arbitrary.
+        high = jax.lax.top_k(jnp.where(jnp.isnan(x), jnp.nan, x), count)[0]
+        return -jax.lax.top_k(-x, count)[0], high[:, ::-1]
+    x = x.copy()
+    x.partition(count, axis=1)
+    x[:, count:].partition(n - 2 * count, axis=1)
+    low, high = x[:, :count], x[:, n - count :]
+    low.sort(axis=1)
+    high.sort(axis=1)
+    return low, high
+
+
+def count_below(fractions: Any, targets: Any) -> Any:
+    """How many of each row's ascending `fractions`, in [0, 1], are at most each of `targets`."""
+    if not isinstance(fractions, np.ndarray):
+        return jax.vmap(lambda f, t: jnp.searchsorted(f, t, side="right"))(fractions, targets)
+    # Shifted apart, the rows make one ascending array and need one search.
+    shift = 2.0 * np.arange(len(fractions))[:, None]
+    keys = np.fmin(fractions, 1) + shift
+    found = keys.ravel().searchsorted(np.fmax(np.fmin(targets, 1.5), -0.5) + shift, side="right")
+    return found - _offsets(fractions)
+
+
+def columns_needed(wanted: Any) -> int:
+    """How many leading columns hold every true entry. A traced shape can't depend on values."""
+    if not isinstance(wanted, np.ndarray):
+        return int(wanted.shape[1])
+    return int(np.flatnonzero(wanted.any(axis=0)).max(initial=0)) + 1
+
+
+def _offsets(x: np.ndarray) -> np.ndarray:
+    return np.arange(len(x))[:, None] * x.shape[1]
+
+
+def _sort_in_place(x: np.ndarray) -> np.ndarray:
+    if x.size < _LONG or len(x) > 1 or cores() == 1:
+        x.sort(axis=1)
+        return x
+
+    def halve(piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        middle = len(piece) // 2
+        piece.partition(middle)
+        return piece[:middle], piece[middle:]
+
+    pieces = [x[0]]
+    while len(pieces) < cores():
+        pieces = list(itertools.chain.from_iterable(on_threads(halve, pieces)))
+    on_threads(np.ndarray.sort, pieces)
+    return x

@@ -1,0 +1,180 @@
+"""Run a statistic, written once against an array namespace, on the fastest route for its data.
+
+XLA sorts slowly on a CPU. So CPU data goes to NumPy, in cache-sized blocks on threads, and a CPU
+trace reaches the same code through a callback. An accelerator runs the statistic in `jax.numpy`.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from jaxbayes.core.arguments import is_traced
+from jaxbayes.summaries.blocks import in_blocks
+
+_DEVICE_CHUNK = 2**26
+"""The most draws that an accelerator works on at once, which bounds its temporaries."""
+
+
+def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: Any) -> Any:
+    """Apply `statistic(xp, *blocks, **options)` to every set of draws along `axis`.
+
+    Args:
+        statistic: A module-level function. `xp` is `numpy` or `jax.numpy`; `ops` has what the two
+            spell differently. Each block has one row for each set, and must not be written to.
+            It returns a pytree of arrays whose first axis is the rows. NumPy's floating-point
+            warnings are off.
+        *arrays: NumPy or JAX arrays with the same number of axes, or None. Along `axis` each has
+            its own length (1 for a constant of each set); the other axes broadcast.
+        axis: The axis, or axes, of the draws. Several are flattened in the order given.
+        **options: Hashable constants.
+
+    Returns:
+        The statistic's pytree, with the other axes in place of the rows. It holds JAX arrays if
+        the first array is one, or if any is traced. Derivatives come from the `jax.numpy` form.
+
+    Examples:
+        >>> def spread(xp, x):
+        ...     return xp.max(x, axis=1) - xp.min(x, axis=1)
+        >>> run(spread, np.arange(6.0).reshape(2, 3), axis=1)
+        array([2., 2.])
+    """
+    axes = normalize_axis_tuple(axis, arrays[0].ndim)
+    if all(x is None or isinstance(x, np.ndarray) for x in arrays):
+        return in_blocks(functools.partial(statistic, np, **options), arrays, axes)
+    given = [x for x in arrays if x is not None]
+    job = _Job(statistic, tuple(options.items()), axes, tuple(x is not None for x in arrays))
+    if not any(map(is_traced, given)):
+        return _concrete(job, given)
+    given = [jnp.asarray(x if isinstance(x, jax.Array) else _native(x)) for x in given]
+    return jax.tree.unflatten(job.outputs(given)[1], _statistic_p.bind(*given, job=job))
+
+
+def along(vector: Any, axes: Sequence[int], ndim: int) -> Any:
+    """Lay a vector along the draws' axes, so that every set gets the whole of it."""
+    return vector.reshape([-1 if i == axes[0] else 1 for i in range(ndim)])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    statistic: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...]
+    axes: tuple[int, ...]
+    given: tuple[bool, ...]
+
+    def apply(self, xp: Any, *blocks: Any) -> Any:
+        rest = iter(blocks)
+        arguments = [next(rest) if given else None for given in self.given]
+        return self.statistic(xp, *arguments, **dict(self.options))
+
+    def on_host(self, *arrays: Any) -> Any:
+        return in_blocks(
+            functools.partial(self.apply, np), [np.asarray(x) for x in arrays], self.axes
+        )
+
+    def outputs(self, arrays: Sequence[Any]) -> tuple[list[Any], Any]:
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+        return jax.tree.flatten(_on_device.eval_shape(self, *shapes))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _on_device(job: _Job, *arrays: Any) -> Any:
+    count = len(job.axes)
+    moved = [jnp.moveaxis(x, job.axes, range(-count, 0)) for x in arrays]
+    moved = [x.reshape(*x.shape[:-count], math.prod(x.shape[-count:])) for x in moved]
+    sets = jnp.broadcast_shapes(*(x.shape[:-1] for x in moved))
+    rows = math.prod(sets)
+    blocks = [jnp.broadcast_to(x, (*sets, x.shape[-1])).reshape(rows, x.shape[-1]) for x in moved]
+    chunk = max(1, _DEVICE_CHUNK // max(x.shape[1] for x in blocks))
+    if rows <= chunk:
+        result = job.apply(jnp, *blocks)
+    else:
+        result = jax.lax.map(
+            lambda row: jax.tree.map(lambda y: y[0], job.apply(jnp, *(x[None] for x in row))),
+            blocks,
+            batch_size=chunk,
+        )
+    return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:]), result)
+
+
+def _native(x: np.ndarray) -> np.ndarray:
+    return x.astype(x.dtype.newbyteorder("="), copy=False)
+
+
+def _is_on_host(x: Any) -> bool:
+    return not isinstance(x, jax.Array) or next(iter(x.devices())).platform == "cpu"
+
+
+def _concrete(job: _Job, arrays: Sequence[Any]) -> Any:
+    first = arrays[0]
+    if not _is_on_host(first):
+        return _on_device(job, *(x if isinstance(x, jax.Array) else _native(x) for x in arrays))
+    result = job.on_host(*arrays)
+    if not isinstance(first, jax.Array):
+        return result
+    return jax.device_put(result, min(first.devices(), key=id) if first.committed else None)
+
+
+# A primitive of our own, because `vmap` of a bare callback transposes its input first, and
+# `platform_dependent` would compile the routes that aren't taken into every derivative.
+_statistic_p = Primitive("jaxbayes_statistic")
+_statistic_p.multiple_results = True
+
+
+def _evaluate(*arrays: Any, job: _Job) -> list[Any]:
+    results = jax.tree.leaves(_concrete(job, [jnp.asarray(x) for x in arrays]))
+    return [y.astype(s.dtype) for y, s in zip(results, job.outputs(arrays)[0], strict=True)]
+
+
+def _abstract(*arrays: Any, job: _Job) -> list[Any]:
+    return [jax.core.ShapedArray(y.shape, y.dtype) for y in job.outputs(arrays)[0]]
+
+
+def _device_form(*arrays: Any, job: _Job) -> list[Any]:
+    return jax.tree.leaves(_on_device(job, *arrays))
+
+
+def _host_form(*arrays: Any, job: _Job) -> list[Any]:
+    def fill(_context: Any, outputs: list[Any], *buffers: Any) -> None:
+        for output, y in zip(outputs, jax.tree.leaves(job.on_host(*buffers)), strict=True):
+            np.asarray(output)[...] = y
+
+    return buffer_callback(fill, job.outputs(arrays)[0])(*arrays)
+
+
+def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, job: _Job) -> Any:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def form(changed: dict[int, Any]) -> list[Any]:
+        return _device_form(*(changed.get(i, x) for i, x in enumerate(arrays)), job=job)
+
+    return jax.jvp(form, [{i: arrays[i] for i in moving}], [{i: tangents[i] for i in moving}])
+
+
+def _batch(arrays: Sequence[Any], dims: Sequence[Any], *, job: _Job) -> Any:
+    """The mapped axis is one more axis of sets, left where the first mapped array has it."""
+    at = next(dim for dim in dims if dim is not None)
+    arrays = [
+        jnp.expand_dims(x, at) if dim is None else jnp.moveaxis(x, dim, at)
+        for x, dim in zip(arrays, dims, strict=True)
+    ]
+    axes = tuple(axis + (axis >= at) for axis in job.axes)
+    results = _statistic_p.bind(*arrays, job=dataclasses.replace(job, axes=axes))
+    return results, [at - sum(axis < at for axis in axes)] * len(results)
+
+
+_statistic_p.def_impl(_evaluate)
+_statistic_p.def_abstract_eval(_abstract)
+mlir.register_lowering(_statistic_p, mlir.lower_fun(_device_form))
+mlir.register_lowering(_statistic_p, mlir.lower_fun(_host_form), platform="cpu")
+ad.primitive_jvps[_statistic_p] = _jvp
+batching.primitive_batchers[_statistic_p] = _batch
