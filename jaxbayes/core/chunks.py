@@ -1,0 +1,152 @@
+"""Cut a table into chunks that fit the device, and keep the device busy with them.
+
+Rows are vectorised in blocks of `width`, and a chunk is a loop over blocks. The loop's length is
+data, so one compilation serves chunks, and tables, of any length.
+"""
+
+import concurrent.futures
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jaxbayes.core import mapping
+from jaxbayes.core.programs import Program
+
+MAX_ROWS = 2**16
+"""The most rows in one device's chunk, unless the caller asks an accelerator for more."""
+
+SECONDS = 0.2
+"""How long a chunk should take: long enough to hide its launch, short enough to interrupt."""
+
+CACHE_BYTES = 2**19
+BUFFER_BYTES = 2**20
+DEVICE_BYTES = 2**32  # for a device that doesn't report its memory
+DEVICE_SHARE = 0.25  # of its memory; vectorised loops hold their state twice, and XLA pads
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The sizes of a job, in rows on one device.
+
+    Attributes:
+        width: Rows that are vectorised together.
+        capacity: Rows that a chunk's buffers hold.
+        longest: The most rows in a chunk.
+        devices: Those that share each chunk.
+        workers: Chunks in flight at once.
+    """
+
+    width: int
+    capacity: int
+    longest: int
+    devices: list[Any]
+    workers: int
+
+
+def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | None) -> Plan:
+    """Size the chunks of a row's `program`, for `rows` rows a device and at most `limit` at once."""
+    jaxpr = program.code.jaxpr
+    cells = [*jaxpr.invars[len(program.constants) :], *jaxpr.outvars]
+    row_bytes = 4 + sum(map(_bytes, cells))
+    working = row_bytes + _peak_bytes(jaxpr)
+    local = next(device for device in devices if device.process_index == jax.process_index())
+    if mapping.is_accelerator(local):
+        memory = (local.memory_stats() or {}).get("bytes_limit", DEVICE_BYTES)
+        fitting = limit or _power_of_two(DEVICE_SHARE * memory / working, MAX_ROWS)
+        width = min(fitting, _power_of_two(2 * rows - 1, math.inf))
+        # A second worker prepares a chunk while the device runs one.
+        return Plan(width, width, width, devices, 2 if len(devices) == 1 else 1)
+    # On a CPU vectorising pays only for straight-line code whose values stay in the cache.
+    width = 1 if _branches(jaxpr) else _power_of_two(CACHE_BYTES / working, 512)
+    width = width if width >= 16 else 1
+    capacity = max(width, _power_of_two(BUFFER_BYTES / row_bytes, MAX_ROWS))
+    workers = _cores() if len(devices) == 1 else 1
+    return Plan(width, capacity, min(capacity, limit or capacity), devices, workers)
+
+
+def run_chunks(
+    run: Callable[[int, int], None], total: int, plan: Plan, advance: Callable[[int], object]
+) -> None:
+    """Call `run(start, count)`, and then `advance(count)`, on stretches that cover `total` rows.
+
+    Each stretch's length follows the speed of the last. No more are queued than there are
+    workers, so an interrupt waits only for those that have started.
+    """
+
+    def timed(start: int, count: int) -> tuple[int, float]:
+        began = time.perf_counter()
+        run(start, count)
+        return count, _agreed(time.perf_counter() - began, plan.devices)
+
+    block, longest = plan.width * len(plan.devices), plan.longest * len(plan.devices)
+    start, length, slots = 0, block, 1  # The first chunk goes alone, because it compiles.
+    running: set[concurrent.futures.Future[tuple[int, float]]] = set()
+    with concurrent.futures.ThreadPoolExecutor(plan.workers, "jaxbayes-batch") as pool:
+        while running or start < total:
+            while len(running) < slots and start < total:
+                # Chunks shrink towards the end, so that the workers finish together.
+                blocks = math.ceil(min(length, (total - start) / plan.workers) / block)
+                count = min(max(blocks, 1) * block, longest, total - start)
+                running.add(pool.submit(timed, start, count))
+                start += count
+            done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+            for future in done:
+                count, seconds = future.result()
+                # Growth is capped, because a few quick rows say little about the next.
+                length, slots = int(count * min(SECONDS / seconds, 8)), plan.workers
+                advance(count)
+
+
+def _agreed(seconds: float, devices: list[Any]) -> float:
+    """Processes that share a mesh must cut the same chunks, so all go by one clock."""
+    if len({device.process_index for device in devices}) == 1:
+        return seconds
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    return float(broadcast_one_to_all(np.float32(seconds)))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _bytes(var: Any) -> int:
+    aval = var.aval  # A token has no type, and takes no memory.
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
+
+
+def _power_of_two(x: float, most: float) -> int:
+    """The largest power of two up to `x` and `most`, and at least 1."""
+    return 1 << int(max(min(x, most), 1)).bit_length() - 1
+
+
+def _branches(jaxpr: Any) -> bool:
+    """Whether rows may take different paths, or call out of the compiled code."""
+    return bool(jaxpr.effects) or any(
+        eqn.primitive.name in ("while", "cond", "pure_callback")
+        or any(map(_branches, core.jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
+
+
+def _peak_bytes(jaxpr: Any) -> int:
+    """The most memory that a program's intermediate values hold at once, before any fusion."""
+    made = {var for eqn in jaxpr.eqns for var in eqn.outvars}
+
+    def among_made(atoms: Any) -> set[Any]:
+        return {atom for atom in atoms if isinstance(atom, core.Var) and atom in made}
+
+    live, peak = among_made(jaxpr.outvars), 0
+    for eqn in reversed(jaxpr.eqns):
+        live |= among_made([*eqn.invars, *eqn.outvars])
+        inside = max(map(_peak_bytes, core.jaxprs_in_params(eqn.params)), default=0)
+        peak = max(peak, inside + sum(map(_bytes, live)))
+        live -= set(eqn.outvars)
+    return peak
