@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 
 from jaxbayes.core import chunks, row_kernels
 from jaxbayes.core.arguments import as_key, check_count
@@ -72,7 +72,9 @@ def batch(
         table = as_table(rows)
         if keys and table.length > 2**32:
             raise ValueError("One key serves at most 2**32 rows. Split the table, and the key.")
-        traced = trace(fn, *keys, jax.tree.map(lambda column: column.cell, table.row))
+        # A row lives on one device, whatever mesh the caller has set.
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+            traced = trace(fn, *keys, jax.tree.map(lambda column: column.cell, table.row))
         program, columns = row_kernels.without_unread(traced, jax.tree.leaves(table.row))
         each = math.ceil(table.length / len(devices))
         plan = chunks.plan_chunks(program, each, devices, chunk_size)
@@ -105,7 +107,7 @@ def _in_chunks(
 
     def run(start: int, count: int) -> None:
         edges = start + np.minimum(np.arange(len(devices) + 1) * -(-count // len(devices)), count)
-        firsts, counts = edges[:-1], np.diff(edges)
+        firsts, counts = edges[:-1].tolist(), np.diff(edges).tolist()
 
         def place(read: Callable[[int, int], np.ndarray]) -> Any:
             return row_kernels.distribute(lambda i: read(firsts[i], counts[i]), mesh or devices[0])
@@ -121,8 +123,8 @@ def _in_chunks(
                 *shared, (span, arrays), width=plan.width, capacity=plan.capacity, mesh=mesh
             )
             for result, part in zip(results, map(to_host, parts), strict=True):
-                for i, (first, count) in enumerate(zip(firsts, counts, strict=True)):
-                    result[first : first + count] = part[i * plan.capacity :][:count]
+                for i, (first, n) in enumerate(zip(firsts, counts, strict=True)):
+                    result[first : first + n] = part[i * plan.capacity :][:n]
 
     with progress_bar(length, progress, unit="row") as advance:
         chunks.run_chunks(run, length, plan, advance)

@@ -51,7 +51,7 @@ class Plan:
 
 
 def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | None) -> Plan:
-    """Size the chunks of a row's `program`, for `rows` rows a device and at most `limit` at once."""
+    """Size the chunks of a row's `program`, for `rows` rows a device, at most `limit` at once."""
     jaxpr = program.code.jaxpr
     cells = [*jaxpr.invars[len(program.constants) :], *jaxpr.outvars]
     row_bytes = 4 + sum(map(_bytes, cells))

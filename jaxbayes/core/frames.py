@@ -90,7 +90,10 @@ def _as_values(x: Any, path: Path) -> np.ndarray:
         raise ValueError(f"{name} has no axis of rows. to_frame takes what batch returns.")
     if values.dtype.kind == "S":
         values = np.char.decode(values)
-    return np.where(np.ma.getmask(x), None, values) if np.ma.is_masked(x) else values
+    if np.ma.is_masked(x):
+        values = values.astype(object)
+        values[x.mask] = None
+    return values
 
 
 def _names(paths: list[Path]) -> list[str]:

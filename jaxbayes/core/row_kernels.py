@@ -1,7 +1,6 @@
 """The compiled loops of `batch`, and the placing of their arguments on a device or a mesh."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.harvest import harvest
 from jaxbayes.core.programs import Program
+from jaxbayes.core.tables import from_host, to_host
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def _block(program: Program, keys: Any, numbers: Any, columns: list[Any]) -> lis
 def _chunk(
     program: Program, keys: Any, rows: Any, *, width: int, capacity: int, mesh: Mesh | None
 ) -> list[Any]:
-    """Buffers that begin with the results of `count` rows, where `rows` is ((first, count), data)."""
+    """Buffers that begin with the results of `count` rows. `rows` is ((first, count), columns)."""
 
     def part(program: Program, keys: Any, rows: Any) -> list[Any]:
         (first, count), columns = rows
@@ -116,7 +116,16 @@ def replicate(tree: T, where: Any) -> T:
     """A copy of `tree` on the device, or on each device of the mesh, that `where` names."""
     if not isinstance(where, Mesh):
         return jax.device_put(tree, where)
-    return jax.device_put(tree, _sharding(where, split=False))
+
+    def copy(x: Any) -> Any:
+        # By way of the host, since no process may place an array on another's devices.
+        host = to_host(x) if isinstance(x, jax.Array) else x
+        sharding = _sharding(where, split=False)
+        return from_host(
+            jax.make_array_from_callback(host.shape, sharding, lambda _: host), x.dtype
+        )
+
+    return jax.tree.map(copy, tree)
 
 
 def distribute(read: Callable[[int], np.ndarray], where: Any) -> jax.Array:

@@ -69,10 +69,9 @@ class Column:
         block = np.zeros((size, *part.shape[1:]), dtype)
         block[:count] = np.ma.getdata(part)
         if np.ma.is_masked(part):
-            block[:count][part.mask] = np.nan
-        elif dtype.kind in "iu" and not np.can_cast(part.dtype, dtype):
-            if np.any(block[:count] != part):
-                raise ValueError(f"{self.name} holds integers too large for {dtype}. Use x64.")
+            block[:count][np.ma.getmask(part)] = np.nan
+        elif dtype.kind in "iu" and part.dtype != dtype and np.any(block[:count] != part):
+            raise ValueError(f"{self.name} holds integers too large for {dtype}. Use x64.")
         return block
 
     def whole(self) -> Any:
@@ -108,7 +107,7 @@ def as_table(rows: Any) -> Table:
     if not leaves:
         raise ValueError("rows has no columns.")
     lengths: dict[int, list[str]] = {}
-    columns = []
+    columns: list[Column | Unreadable] = []
     for position, (path, source) in enumerate(leaves):
         name = f"rows{jax.tree_util.keystr(path)}"
         if not isinstance(source, list | range) and not getattr(source, "shape", ()):
@@ -124,7 +123,7 @@ def as_table(rows: Any) -> Table:
     if len(lengths) > 1:
         found = "; ".join(f"{n} in {', '.join(names)}" for n, names in lengths.items())
         raise ValueError(f"The columns of rows have unequal lengths: {found}.")
-    return Table(tree.unflatten(columns), *lengths, [source for _, source in leaves])
+    return Table(jax.tree.unflatten(tree, columns), min(lengths), [x for _, x in leaves])
 
 
 def host_type(x: Any) -> Any:
