@@ -2,12 +2,26 @@
 
 import fractions
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxbayes.summaries import ops
+
+
+class lazy:
+    """`functools.cached_property`, without the lock that Python 3.11 shares among all threads."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        return value
 
 
 @functools.lru_cache(maxsize=256)
@@ -27,16 +41,15 @@ def narrowest(xp: Any, starts: Any, ends: Any) -> tuple[Any, Any]:
 
 
 class Empirical:
-    """Rows of draws, sorted once, with their weights, bounds and period.
+    """Rows of draws, sorted at most once, with their weights, bounds and period.
 
     A draw that doesn't count (masked, omitted, or of zero weight) becomes a weightless copy of the
     row's greatest. Draws on a circle are unwrapped about their circular mean.
 
     Attributes:
-        x: The sorted draws.
         unsorted: The draws in their own order.
-        weights: The weights of `x`, at most 1, or None if all count alike.
-        cdf: The share of the weight up to and including each of `x`, or None likewise.
+        weights: Their weights, at most 1, or None if all count alike.
+        void: Which rows have no meaning.
         count: How many draws count, in each row.
     """
 
@@ -63,7 +76,6 @@ class Empirical:
         if present is not None:
             weights = present if weights is None else xp.where(present, weights, 0)
         self.count = x.shape[1]
-        self.weights = self.cdf = None
         unusable = False
         if weights is not None:
             counts = weights != 0
@@ -75,34 +87,71 @@ class Empirical:
             unusable = ~(weights.min(axis=1, keepdims=True) >= 0)
         if period is not None:
             x = self._unwrapped(x, weights)
-        self.unsorted = x
-        if weights is None:
-            self.x = ops.sort(x)
-        else:
-            self.x, order = ops.sort_with_order(x)
-            self.weights = ops.take(weights, order)
-            cumulative = xp.cumsum(self.weights, axis=1)
-            self.cdf = cumulative / cumulative[:, -1:]
-        self.missing = xp.isnan(self.x[:, -1:])
+        self.unsorted, self.weights = x, weights
+        self.least, self.greatest = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
+        self.missing = xp.isnan(self.greatest)
         self.outside = xp.zeros_like(self.missing)
         if lower is not None:
-            beyond = (self.x[:, :1] < self.lower) | (self.x[:, -1:] > self.upper)
-            self.outside = beyond & xp.logical_not(unusable)
+            self.outside = (self.least < self.lower) | (self.greatest > self.upper)
         self.void = self.missing | self.outside | unusable
+
+    @lazy
+    def ranked(self) -> tuple[Any, Any]:
+        """The sorted draws, and the order that sorts them."""
+        return ops.sort_with_order(self.unsorted)
+
+    @lazy
+    def x(self) -> Any:
+        """The sorted draws. If their order is needed too, ask for `ranked` first."""
+        if self.weights is None and "ranked" not in vars(self):
+            return ops.sort(self.unsorted)
+        return self.ranked[0]
+
+    @lazy
+    def cdf(self) -> Any:
+        """The share of the weight up to and including each of `x`."""
+        xp, n = self.xp, self.x.shape[1]
+        if self.weights is None:
+            return xp.broadcast_to(xp.arange(1, n + 1) / n, self.x.shape)
+        cumulative = xp.cumsum(ops.take(self.weights, self.ranked[1]), axis=1)
+        return cumulative / cumulative[:, -1:]
+
+    def average(self, values: Any) -> Any:
+        """The weighted mean of one value for each of `unsorted`, as a column."""
+        if self.weights is None:
+            return values.mean(axis=1, keepdims=True)
+        total = (values * self.weights).sum(axis=1, keepdims=True)
+        return (total / self.weights.sum(axis=1, keepdims=True)).astype(values.dtype)
+
+    @lazy
+    def standardized(self) -> tuple[Any, Any, Any]:
+        """The mean, the range, and deviations in units of it, whose powers can't overflow."""
+        xp, span = self.xp, self.greatest - self.least
+        rough = xp.clip(self.average(self.unsorted), self.least, self.greatest)
+        deviations = (self.unsorted - rough) / xp.where(span > 0, span, 1)
+        rest = self.average(deviations)
+        return xp.where(xp.isfinite(rough), rough + rest * span, rough), span, deviations - rest
+
+    @lazy
+    def std(self) -> Any:
+        """The standard deviation, with Bessel's correction unless there are weights."""
+        _, span, deviations = self.standardized
+        bessel = 1 if self.is_weighted else self.xp.divide(self.count, self.count - 1)
+        return span * self.xp.sqrt(self.average(deviations**2) * bessel)
 
     def finish(self, result: Any) -> Any:
         """A result in the draws' precision, as NaN in the rows that have no meaning."""
         # A product, where `where` would give such a row a gradient of zero.
-        factor = self.xp.where(self.void, np.nan, 1).astype(self.x.dtype)
+        factor = self.xp.where(self.void, np.nan, 1).astype(self.unsorted.dtype)
         return jax.tree.map(
             lambda y: y.astype(factor.dtype) * factor.reshape((-1,) + (1,) * (y.ndim - 1)), result
         )
 
-    @functools.cached_property
+    @lazy
     def effective_size(self) -> Any:
         """Kish's effective number of draws, as a column."""
         if self.weights is None:
-            return self.xp.full((len(self.x), 1), float(self.count))
+            return self.xp.full((len(self.unsorted), 1), float(self.count))
         total = self.weights.sum(axis=1, keepdims=True)
         return total**2 / (self.weights**2).sum(axis=1, keepdims=True)
 
@@ -128,14 +177,11 @@ class Empirical:
         """
         xp, x, n = self.xp, self.x, self.x.shape[1]
         ends = x if self.period is None else xp.concatenate([x, x + self.period], axis=1)
-        if self.cdf is None and isinstance(prob, float):
+        if self.weights is None and isinstance(prob, float):
             w = window(prob, n)
             starts = n - w if self.period is None else n
             return x[:, :starts], ends[:, w : w + starts]
-        cdf = self.cdf
-        if cdf is None:
-            cdf = xp.broadcast_to(xp.arange(1, n + 1) / n, x.shape)
-        slack = self._rounding
+        cdf, slack = self.cdf, self._rounding
         if not isinstance(prob, float):
             slack = max(slack, float(np.finfo(prob.dtype).eps))
         first = xp.zeros_like(cdf[:, :1]) + prob + slack
@@ -154,8 +200,7 @@ class Empirical:
         starts, ends = self.windows(prob)
         low, high = narrowest(xp, starts, ends)
         if self.period is not None:
-            turns = xp.floor((low - self._origin) / self.period + 16 * np.finfo(low.dtype).eps)
-            return low - turns * self.period, high - turns * self.period
+            return low - self.turns(low), high - self.turns(low)
         if self.lower is None or self.is_discrete:
             return low, high
         below, above = ends[:, :1], starts.max(axis=1, keepdims=True)
@@ -164,6 +209,11 @@ class Empirical:
         at_lower &= ~at_upper | (below - self.lower <= self.upper - above)
         low = xp.where(at_lower, self.lower, xp.where(at_upper, above, low))
         return low, xp.where(at_lower, below, xp.where(at_upper, self.upper, high))
+
+    def turns(self, angle: Any) -> Any:
+        """The whole periods by which `angle` lies past the cycle that starts at the least draw."""
+        cycles = (angle - self._origin) / self.period + 16 * np.finfo(angle.dtype).eps
+        return self.xp.floor(cycles) * self.period
 
     def _reaches(self, bound: Any, side: int, prob: Any, excess: Any) -> Any:
         """Whether the interval that starts on `bound` is the HPD, as far as the draws can tell.

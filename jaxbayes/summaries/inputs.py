@@ -75,14 +75,19 @@ def named_draws(samples: Any) -> dict[str, Draws]:
     named: dict[str, Draws] = {}
 
     def add(name: str, draws: Any) -> None:
-        if isinstance(draws, Distribution):
-            raise TypeError(f"{name} is a distribution, but draws are needed. Sample from it.")
         if name in named:
             raise ValueError(f"Two parameters are both called {name!r}. Rename one.")
-        named[name] = draws
+        named[name] = require_draws(name, draws)
 
     map_draws(add, samples)
     return named
+
+
+def require_draws(name: str, leaf: Any) -> Draws:
+    """Refuse a distribution."""
+    if not isinstance(leaf, Draws):
+        raise TypeError(f"{name} is a distribution, but draws are needed. Sample from it.")
+    return leaf
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

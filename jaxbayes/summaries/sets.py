@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 from jaxbayes.core.arguments import as_array, as_floats, check_choice, is_traced
 from jaxbayes.summaries import ops
 from jaxbayes.summaries.empirical import Empirical
-from jaxbayes.summaries.inputs import Draws, map_draws
+from jaxbayes.summaries.inputs import Draws, map_draws, require_draws
 from jaxbayes.summaries.runner import along, run
 
 
@@ -33,15 +33,12 @@ class Options(NamedTuple):
         of_distribution: Callable[[Distribution], Any] | None = None,
     ) -> Any:
         """Summarise each parameter of `samples`, in the same structure."""
-        check_choice(self.nan_policy, "nan_policy", ("propagate", "omit", "raise"))
         names = []
 
         def visit(name: str, leaf: Any) -> Any:
             names.append(name)
-            if not isinstance(leaf, Distribution):
-                return of_draws(Sets(name, leaf, self))
-            if of_distribution is None:
-                raise TypeError(f"{name} is a distribution, but draws are needed. Sample from it.")
+            if isinstance(leaf, Draws) or of_distribution is None:
+                return of_draws(Sets(name, require_draws(name, leaf), self))
             self._refuse_for_distribution(name)
             return of_distribution(leaf)
 
@@ -64,8 +61,8 @@ class Options(NamedTuple):
             "axis": self.axis != 0,
             "weights": self.weights is not None,
             "log_weights": self.log_weights is not None,
-            "bounds": _by_name(self.bounds, name) is not None,
-            "period": _by_name(self.period, name) is not None,
+            "bounds": by_name(self.bounds, name) is not None,
+            "period": by_name(self.period, name) is not None,
         }
         for option in filter(given.get, given):
             hint = " Truncate the distribution instead." if option == "bounds" else ""
@@ -76,6 +73,7 @@ class Sets:
     """One parameter's sets of draws, with weights, bounds and period as arrays that line up."""
 
     def __init__(self, name: str, draws: Draws, options: Options) -> None:
+        check_choice(options.nan_policy, "nan_policy", ("propagate", "omit", "raise"))
         self.name, self.draws, self.nan_policy = name, draws, options.nan_policy
         self.values = x = draws.values
         self.axes = _axes(name, draws, options.axis)
@@ -85,9 +83,9 @@ class Sets:
         self.weights = self.lower = self.upper = self.period = None
         if options.weights is not None or options.log_weights is not None:
             self.weights = self._weights(options.weights, options.log_weights)
-        if (bounds := _by_name(options.bounds, name)) is not None:
+        if (bounds := by_name(options.bounds, name)) is not None:
             self.lower, self.upper = self._bounds(bounds)
-        if (period := _by_name(options.period, name)) is not None:
+        if (period := by_name(options.period, name)) is not None:
             self.period = self._per_set(period, "period")
             if not is_traced(period) and not (np.isfinite(self.period) & (self.period > 0)).all():
                 raise ValueError(f"period must be positive and finite, not {period}.")
@@ -193,7 +191,8 @@ def _of_empirical(xp: Any, *blocks: Any, kernel: Any, omit: bool, **options: Any
     return draws.finish(result), draws.outside[:, 0], draws.missing[:, 0]
 
 
-def _by_name(option: Any, name: str) -> Any:
+def by_name(option: Any, name: str) -> Any:
+    """An option's value for one parameter, whether it was given by name or for all."""
     if option is not None and isinstance(option, Mapping):
         return {str(key): value for key, value in option.items()}.get(name)
     return option

@@ -1,0 +1,67 @@
+"""The effective size of split chains, from their autocorrelations (Geyer 1992)."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+_FIRST_LAGS = 16
+_PIECE = 2048
+
+
+def effective_size(xp: Any, chains: Any) -> Any:
+    """The effective size of each row of `chains`, shaped (rows, chains, draws), as a column."""
+    _, count, n = chains.shape
+    means = chains.mean(axis=2, keepdims=True)
+    between = means.var(axis=1, ddof=1)
+    if xp is np and n > 4 * _FIRST_LAGS:
+        # Good chains forget within a few lags, which cost much less than a transform.
+        time, ended = _time(np, _first_lags(chains, means), between, n)
+        if not ended.all():
+            slow = ~ended
+            time[slow] = _time(np, _all_lags(np, chains[slow] - means[slow]), between[slow], n)[0]
+    else:
+        time = _time(xp, _all_lags(xp, chains - means), between, n)[0]
+    # Antithetic chains can have a time near zero, or below it.
+    return count * n / xp.maximum(time, 1 / math.log10(count * n))[:, None]
+
+
+def _time(xp: Any, covariances: Any, between: Any, n: int) -> tuple[Any, Any]:
+    """The autocorrelation time by the initial monotone sequence, and whether that ended."""
+    variance = covariances[:, :1]
+    rho = 1 - (variance * (n / (n - 1)) - covariances) / (variance + between)
+    rho = xp.where(xp.arange(rho.shape[1]) == 0, 1, rho)
+    count = min(rho.shape[1] // 2, max((n - 1) // 2, 1))
+    even = rho[:, : 2 * count : 2]
+    pairs = even + rho[:, 1 : 2 * count : 2]
+    floor = xp.minimum.accumulate(pairs, axis=1)
+    last = xp.minimum((floor > 0).sum(axis=1, keepdims=True), count - 1)
+    index = xp.arange(count)
+    closing = xp.where((index == last) & ((even > 0) | (pairs >= 0)), even, 0)
+    time = (xp.where(index < last, 2 * floor, 0) + closing).sum(axis=1) - 1
+    # Constant chains count in full, as an indicator that is always true should.
+    return xp.where((variance + between)[:, 0] == 0, 1, time), ~(floor[:, -1] > 0)
+
+
+def _all_lags(xp: Any, centered: Any) -> Any:
+    import scipy.fft
+
+    _, count, n = centered.shape
+    fft, size = scipy.fft if xp is np else xp.fft, scipy.fft.next_fast_len(2 * n, real=True)
+    spectrum = fft.rfft(centered, size)
+    power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
+    return fft.irfft(power, size)[:, :n] / (count * n)
+
+
+def _first_lags(chains: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Dot products of the chains laid end to end, with zeros between, in pieces that fit L1."""
+    rows, count, n = chains.shape
+    length = count * (n + _FIRST_LAGS)
+    pieces = -(-length // _PIECE)
+    piece = -(-length // pieces)
+    line = np.zeros((rows, pieces * piece + _FIRST_LAGS), chains.dtype)
+    np.subtract(chains, means, out=line[:, :length].reshape(rows, count, n + _FIRST_LAGS)[..., :n])
+    row, step = line.strides
+    shifted = as_strided(line, (rows, pieces, _FIRST_LAGS, piece), (row, piece * step, step, step))
+    return np.vecdot(shifted, shifted[:, :, :1]).sum(axis=1) / (count * n)
