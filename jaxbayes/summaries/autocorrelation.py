@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from jaxbayes.summaries import ops
+
 _FIRST_LAGS = 16
 _PIECE = 2048
 
@@ -35,7 +37,7 @@ def _time(xp: Any, covariances: Any, between: Any, n: int) -> tuple[Any, Any]:
     count = min(rho.shape[1] // 2, max((n - 1) // 2, 1))
     even = rho[:, : 2 * count : 2]
     pairs = even + rho[:, 1 : 2 * count : 2]
-    floor = xp.minimum.accumulate(pairs, axis=1)
+    floor = -ops.running_max(-pairs)
     last = xp.minimum((floor > 0).sum(axis=1, keepdims=True), count - 1)
     index = xp.arange(count)
     closing = xp.where((index == last) & ((even > 0) | (pairs >= 0)), even, 0)

@@ -160,7 +160,7 @@ class Empirical:
         xp, n = self.xp, self.x.shape[1]
         q = xp.broadcast_to(xp.asarray(q, float), (len(self.x), np.shape(q)[-1]))
         if self.is_weighted:
-            index = ops.count_below(self.cdf, q - self._rounding)
+            index = ops.count_below(self.cdf, q - self.rounding)
             return ops.take(self.x, xp.where(q < 1, xp.minimum(index, n - 1), n - 1))
         position = q * (self.count - 1)
         index = xp.clip(xp.floor(position).astype(int), 0, n - 1)
@@ -181,7 +181,7 @@ class Empirical:
             w = window(prob, n)
             starts = n - w if self.period is None else n
             return x[:, :starts], ends[:, w : w + starts]
-        cdf, slack = self.cdf, self._rounding
+        cdf, slack = self.cdf, self.rounding
         if not isinstance(prob, float):
             slack = max(slack, float(np.finfo(prob.dtype).eps))
         first = xp.zeros_like(cdf[:, :1]) + prob + slack
@@ -235,7 +235,7 @@ class Empirical:
         return (density * spacing >= 1) & (excess <= 3 * spacing * xp.sqrt(strip / size))
 
     @property
-    def _rounding(self) -> float:
+    def rounding(self) -> float:
         """Shares of the weight that differ by less than this are taken as equal."""
         return 1e-10 if self.xp is np or jax.config.jax_enable_x64 else 3e-7
 

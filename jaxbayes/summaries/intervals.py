@@ -52,9 +52,11 @@ class Levels(NamedTuple):
             return cls((), array.ravel(), array.shape)
         return cls(tuple(float(str(p)) for p in np.asarray(array).ravel()), None, array.shape)
 
-    def run(self, sets: Sets, statistic: Any, **options: Any) -> Any:
-        """Apply `statistic(empirical, prob, **options)` at each level, on one sort."""
-        parts = sets.run(_at_each, self.traced, of=statistic, typed=self.typed, **options)
+    def run(self, sets: Sets, statistic: Any, view: Any = None, **options: Any) -> Any:
+        """Apply `statistic(view(empirical), prob, **options)` at each level, on one sort."""
+        parts = sets.run(
+            _at_each, self.traced, of=statistic, view=view, typed=self.typed, **options
+        )
         return self.stacked(parts)
 
     def stacked(self, parts: list[tuple[Any, ...]]) -> list[Any]:
@@ -211,11 +213,14 @@ def _hpd_from_tails(xp: Any, x: Any, probs: tuple[float, ...]) -> list[tuple[Any
     return parts
 
 
-def _at_each(draws: Empirical, traced: Any = None, *, of: Any, typed: Any, **options: Any) -> Any:
+def _at_each(
+    draws: Empirical, traced: Any = None, *, of: Any, view: Any, typed: Any, **options: Any
+) -> Any:
     if traced is not None:
         draws.void |= ~((traced > 0) & (traced < 1)).all(axis=1, keepdims=True)
         typed = [traced[:, i : i + 1] for i in range(traced.shape[1])]
-    return [of(draws, prob, **options) for prob in typed]
+    subject = draws if view is None else view(draws)
+    return [of(subject, prob, **options) for prob in typed]
 
 
 def _hpd(draws: Empirical, prob: Any) -> tuple[Any, Any]:

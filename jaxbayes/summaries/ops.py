@@ -108,6 +108,37 @@ def count_below(fractions: Any, targets: Any) -> Any:
     return found - _offsets(fractions)
 
 
+def histogram(bins: Any, weights: Any, size: int) -> Any:
+    """The sum of each row's `weights` in each of `size` bins."""
+    if not isinstance(bins, np.ndarray):
+        return jax.vmap(lambda b, w: jnp.bincount(b, w, length=size))(bins, weights)
+    flat = (bins + size * np.arange(len(bins))[:, None]).ravel()
+    return np.bincount(flat, weights.ravel(), len(bins) * size).reshape(len(bins), size)
+
+
+def running_max(x: Any, *, reverse: bool = False) -> Any:
+    """The greatest entry so far along each row, or from its end."""
+    if reverse:
+        return running_max(x[:, ::-1])[:, ::-1]
+    if isinstance(x, np.ndarray):
+        return np.maximum.accumulate(x, axis=1)
+    return jax.lax.cummax(x, axis=1)
+
+
+def shifted(x: Any, fill: Any) -> Any:
+    """Each entry's predecessor in its row, and `fill` for the first."""
+    xp = namespace(x)
+    return xp.concatenate([xp.full_like(x[:, :1], fill), x[:, :-1]], axis=1)
+
+
+def interpolate(x: Any, position: Any) -> Any:
+    """Each row's straight-line interpolant, at fractional indices."""
+    xp, last = namespace(x), x.shape[1] - 1
+    index = xp.clip(xp.floor(position).astype(int), 0, max(last - 1, 0))
+    before, after = take(x, index), take(x, xp.minimum(index + 1, last))
+    return before + (after - before) * (position - index)
+
+
 def columns_needed(wanted: Any) -> int:
     """How many leading columns hold every true entry. A traced shape can't depend on values."""
     if not isinstance(wanted, np.ndarray):

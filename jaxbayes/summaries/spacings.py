@@ -1,0 +1,160 @@
+"""A density estimate from the spacings of the draws, smoothed along their ranks.
+
+The draws are cut into cells of known probability, and a cell's density is that probability over its
+width (Parzen 1979). Smoothing along ranks has no scale in x, so a long tail gets wide cells, a
+narrow peak gets narrow ones wherever it lies, and no mass crosses a bound.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbayes.summaries import ops
+from jaxbayes.summaries.empirical import Empirical, lazy, narrowest
+
+_CAUTION = 3.0
+"""The price of a degree of freedom, where 2 would estimate the risk without bias."""
+
+_PROMINENCE = 3.5
+"""Standard errors by which a peak must top a valley, to be more than noise."""
+
+
+class Design(NamedTuple):
+    """The cells and smoothers for one number of draws."""
+
+    shares: np.ndarray
+    smoothers: np.ndarray
+    leverage: np.ndarray
+    variance: np.ndarray
+    neighbourhoods: np.ndarray
+
+
+@functools.lru_cache(maxsize=4)
+def _design(cells: int) -> Design:
+    from scipy.special import ndtri
+
+    # Cells are finer in the tails, where the density changes most.
+    steps = np.arange(cells + 1) / cells
+    shares = 0.25 * steps + 0.75 * np.sin(np.pi * steps / 2) ** 2
+    mass, score = np.diff(shares), ndtri((shares[1:] + shares[:-1]) / 2)
+    lag = np.arange(cells) - np.arange(cells)[:, None]
+    # In normal scores, a normal's log-density is a parabola, which no bandwidth distorts.
+    powers = (score - score[:, None])[..., None] ** np.arange(3)
+    smoothers, neighbourhoods = [np.eye(cells)], []
+    for bandwidth in 2.0 ** np.arange(np.log2(cells) - 1):
+        kernel = np.exp(-0.5 * np.minimum(abs(lag) / bandwidth, 12) ** 2)
+        weighted = (kernel * mass)[..., None] * powers
+        smoothers.append((weighted @ np.linalg.inv(powers.mT @ weighted)[..., :1])[..., 0])
+        neighbourhoods.append(kernel)
+    stacked = np.stack(smoothers)
+    leverage = np.diagonal(stacked, axis1=1, axis2=2)
+    return Design(shares, stacked, leverage, stacked**2 @ (1 / mass), np.array(neighbourhoods))
+
+
+class Spacings:
+    """The estimate for rows of draws.
+
+    Attributes:
+        draws: The draws. A circle is cut where it is emptiest.
+        shares: The probability below each edge of the cells.
+    """
+
+    def __init__(self, draws: Empirical) -> None:
+        self.xp, self.original = draws.xp, draws
+        self.draws = draws if draws.period is None else _cut_at_gap(draws)
+        n = draws.unsorted.shape[1]
+        self._design = _design(int(np.clip(2 ** np.round(np.log2(n**0.55)), 8, 512)))
+        self.shares = self._design.shares
+
+    @lazy
+    def steps(self) -> tuple[Any, Any]:
+        """The share of the weight below each sorted draw's value, and up to and including it."""
+        xp, x, cdf = self.xp, self.draws.x, self.draws.cdf
+        first = x != ops.shifted(x, np.nan)
+        last = xp.roll(first, -1, axis=1)
+        below = ops.running_max(xp.where(first, ops.shifted(cdf, 0), 0))
+        return below, -ops.running_max(xp.where(last, -cdf, -1), reverse=True)
+
+    @lazy
+    def is_counted(self) -> Any:
+        """Rows of integers, or of floats that are whole and repeat as counts do."""
+        draws = self.draws
+        whole = (draws.x == self.xp.round(draws.x)).all(axis=1, keepdims=True)
+        few = 4 * (draws.greatest - draws.least) < draws.count
+        return (whole & few) | draws.is_discrete
+
+    def value_at(self, shares: Any) -> Any:
+        """Quantiles that spread tied draws between their neighbours, and run on to a near bound."""
+        xp, draws, x = self.xp, self.draws, self.draws.x
+        below, through = self.steps
+        middle = xp.where(x == x[:, :1], 0, xp.where(x == x[:, -1:], 1, (below + through) / 2))
+        shares = xp.broadcast_to(shares, (len(x), shares.shape[-1]))
+        index = ops.count_below(middle, shares)
+        before, after = xp.maximum(index - 1, 0), xp.minimum(index, x.shape[1] - 1)
+        start, low = ops.take(middle, before), ops.take(x, before)
+        rise = ops.take(middle, after) - start
+        values = low + (ops.take(x, after) - low) * ((shares - start) / xp.where(rise > 0, rise, 1))
+        if draws.lower is None:
+            return values
+        inner = draws.quantile(self.shares[None, [1, -2]])
+        near_lower = draws.least - draws.lower <= inner[:, :1] - draws.least
+        near_upper = draws.upper - draws.greatest <= draws.greatest - inner[:, 1:]
+        values = xp.where(near_lower & (shares <= 0), draws.lower, values)
+        return xp.where(near_upper & (shares >= 1), draws.upper, values)
+
+    @lazy
+    def edges(self) -> Any:
+        """The edges of the cells."""
+        return self.value_at(self.shares)
+
+    @lazy
+    def fit(self) -> tuple[Any, Any]:
+        """Each cell's log-density, in units of the whole range, and its standard error."""
+        xp, design, mass = self.xp, self._design, np.diff(self.shares)
+        span = self.edges[:, -1:] - self.edges[:, :1]
+        widths = xp.diff(self.edges, axis=1) / xp.where(span > 0, span, 1)
+        # An atom has no width. It gets the highest density in its row, and then some.
+        finest = xp.where(widths > 0, widths, 1).min(axis=1, keepdims=True)
+        raw = xp.log(mass / xp.where(widths > 0, widths, finest / 16))
+        # Repeated draws add noise, which neighbouring cells reveal. The median of |Z| is 0.6745.
+        bends = xp.diff(raw, 2, axis=1) ** 2 * mass[1:-1] / 6
+        noise = xp.maximum(
+            ops.sort(bends)[:, len(mass) // 2 - 1, None] / 0.6745**2, 1 / self.draws.effective_size
+        )
+        fits = (raw @ design.smoothers.reshape(-1, len(mass)).T).reshape(len(raw), -1, len(mass))
+        risks = (fits - raw[:, None]) ** 2 * mass / noise[..., None] + _CAUTION * design.leverage
+        # From fine to coarse, each smoother takes over where its risk is the lesser nearby.
+        level, risk, variance = raw, risks[:, 0], design.variance[0]
+        for k, nearby in enumerate(design.neighbourhoods, 1):
+            share = (1 + xp.tanh((risk - risks[:, k]) @ nearby / 4 + 1)) / 2
+            level = level + share * (fits[:, k] - level)
+            risk = risk + share * (risks[:, k] - risk)
+            variance = variance + share * (design.variance[k] - variance)
+        return level, xp.sqrt(variance * noise)
+
+    @lazy
+    def valleys(self) -> Any:
+        """The cells from which the density rises significantly, both ways, before it falls lower."""
+        xp, (level, error) = self.xp, self.fit
+        rise = level[:, None] - level[..., None]
+        decisive = (rise < 0) | (
+            rise**2 > _PROMINENCE**2 * (error[:, None] ** 2 + error[..., None] ** 2)
+        )
+
+        def climbs(rise: Any, decisive: Any) -> Any:
+            ahead = decisive & ~np.tri(level.shape[1], dtype=bool)
+            first = ahead.argmax(axis=2, keepdims=True)
+            return ahead.any(axis=2) & (xp.take_along_axis(rise, first, axis=2)[..., 0] > 0)
+
+        backwards = climbs(rise[:, ::-1, ::-1], decisive[:, ::-1, ::-1])
+        return climbs(rise, decisive) & backwards[:, ::-1]
+
+
+def _cut_at_gap(draws: Empirical) -> Empirical:
+    xp, x, turn = draws.xp, draws.unsorted, draws.period
+    low, high = narrowest(xp, *draws.windows(0.98))
+    x = x - turn * xp.round((x - (low + high) / 2) / turn)
+    line = Empirical(xp, x, weights=draws.weights)
+    line.is_discrete = draws.is_discrete
+    return line
