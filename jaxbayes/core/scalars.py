@@ -1,6 +1,7 @@
 """Any scalar numpyro distribution as a one-dimensional density."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,37 +12,107 @@ from numpyro.distributions.transforms import AffineTransform
 
 from jaxbayes.core.univariate import Univariate, univariate
 
-TRUNCATED = (
-    dist.LeftTruncatedDistribution,
-    dist.RightTruncatedDistribution,
-    dist.TwoSidedTruncatedDistribution,
+
+def named(*names: str) -> tuple[type, ...]:
+    """The classes of these names that this version of numpyro has."""
+    return tuple(getattr(dist, name) for name in names if hasattr(dist, name))
+
+
+TRUNCATED = named(
+    *(
+        f"{side}Truncated{family}"
+        for side in ("Left", "Right", "TwoSided")
+        for family in ("Distribution", "Gamma")
+    )
 )
+POWER_LAWS = named("DoublyTruncatedPowerLaw", "LowerTruncatedPowerLaw")
+HURDLES = named("HurdleProbs")
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
+LISTED = (*CATEGORICAL, dist.BernoulliProbs, dist.BernoulliLogits)
+
+LogProb = Callable[[Any, Any], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """The arguments of `univariate`, and whether the log-density is normalised as it stands."""
+
+    log_density: Callable[[Any], Any]
+    lower: Any
+    upper: Any
+    shape: tuple[int, ...]
+    hints: Sequence[Any] = ()
+    discrete: bool = False
+    size: int = 0
+    normalised: bool = False
+
+    def univariate(self, factors: Callable[[Any], Any] | None = None) -> Univariate:
+        """Find the mass."""
+        return univariate(
+            self.log_density,
+            self.lower,
+            self.upper,
+            shape=self.shape,
+            hints=self.hints,
+            discrete=self.discrete,
+            size=self.size,
+            factors=factors,
+        )
+
+
+def own_log_prob(d: Any, x: Any) -> Any:
+    """numpyro's log-density."""
+    return d.log_prob(x)
 
 
 def from_distribution(
     distribution: Any,
     *,
-    log_prob: Callable[[Any, Any], Any] = lambda d, x: d.log_prob(x),
+    log_prob: LogProb = own_log_prob,
     factors: Callable[[Any], Any] | None = None,
 ) -> Univariate:
-    """The density of a scalar distribution that has no point masses beside a continuous part.
+    """The density of a scalar distribution, unless it `has_atoms`.
 
     Pass a distribution from `Packed.unpack`, whose validation is off. `log_prob(d, x)` may stand in
     for numpyro's.
     """
-    shape, d = distribution.batch_shape, unwrap(distribution)
-    if hasattr(d, "univariate"):
-        return d.univariate(shape=shape, factors=factors)
-    return univariate(
-        lambda x: log_kernel(d, x, log_prob),
-        *bounds(d),
-        shape=shape,
-        hints=hints(d),
-        discrete=is_discrete(d),
-        size=d.probs.shape[-1] if isinstance(d, CATEGORICAL) else 0,
-        factors=factors,
+    found = kernel(distribution, log_prob)
+    return dataclasses.replace(found, shape=distribution.batch_shape).univariate(factors)
+
+
+def kernel(distribution: Any, log_prob: LogProb = own_log_prob) -> Kernel:
+    """A scalar distribution's log-density up to a constant, in the shape of its parameters."""
+    d = unwrap(distribution)
+    if hasattr(d, "kernel"):
+        return d.kernel()
+
+    def log_density(x: Any) -> Any:
+        if isinstance(d, TRUNCATED):
+            # numpyro's normalisers underflow far out in a tail.
+            return log_prob(d.base_dist, x)
+        if isinstance(d, POWER_LAWS):
+            return d.alpha * jnp.log(x)
+        return log_prob(d, jnp.round(x).astype(int) if isinstance(d, LISTED) else x)
+
+    size = d.probs.shape[-1] if isinstance(d, CATEGORICAL) else 0
+    normalised = not isinstance(d, (*TRUNCATED, *POWER_LAWS))
+    return Kernel(
+        log_density, *bounds(d), d.batch_shape, hints(d), is_discrete(d), size, normalised
     )
+
+
+def has_atoms(d: Any) -> bool:
+    """Whether point masses may lie beside a continuous part."""
+    d = unwrap(d)
+    return getattr(d, "has_atoms", isinstance(d, HURDLES) and not is_discrete(d.base_dist))
+
+
+def interior(lower: Any, upper: Any) -> Any:
+    """Some point between two bounds, at which a formula is harmless."""
+    lower, upper = lax.stop_gradient((jnp.asarray(lower, float), jnp.asarray(upper, float)))
+    above = jnp.where(jnp.isinf(upper), lower + jnp.abs(lower) + 1, (lower + upper) / 2)
+    below = jnp.where(jnp.isinf(upper), 0, upper - jnp.abs(upper) - 1)
+    return jnp.where(jnp.isinf(lower), below, above)
 
 
 def unwrap(d: Any) -> Any:
@@ -54,16 +125,6 @@ def unwrap(d: Any) -> Any:
 def is_discrete(d: Any) -> bool:
     """Whether all of the mass lies on the integers."""
     return bool(d.support.is_discrete)
-
-
-def log_kernel(d: Any, x: Any, log_prob: Callable[[Any, Any], Any]) -> Any:
-    """The log-density up to a constant, for real `x` inside the bounds."""
-    if isinstance(d, TRUNCATED):
-        # numpyro's normaliser underflows far out in a tail.
-        return log_prob(d.base_dist, x)
-    if isinstance(d, (*CATEGORICAL, dist.BernoulliProbs, dist.BernoulliLogits)):
-        x = jnp.round(x).astype(int)
-    return log_prob(d, x)
 
 
 def bounds(d: Any) -> tuple[Any, Any]:

@@ -50,7 +50,7 @@ class Univariate:
         ends = rule.split(weights)[1].sum(0)
         return rule.error(weights) + jnp.where(ends > 0, ends * rule.ends(values)[2], 0).sum((0, 1))
 
-    def findings(self) -> list[Finding]:
+    def findings(self, *, may_vanish: bool = False) -> list[Finding]:
         """What is wrong with the density, causes first."""
         rule, error = self.rule, self.error
         undefined, divergent = ~jnp.isnan(rule.undefined), ~jnp.isnan(rule.divergent)
@@ -76,24 +76,36 @@ class Univariate:
             ),
             fault(
                 Status.IMPROPER,
-                ~jnp.isfinite(self.log_normalizer),
+                ~jnp.isfinite(self.log_normalizer) & (not may_vanish),
                 "The density can't be normalised: it is zero wherever it was tried. Say where its "
                 "mass lies with `loc` and `scale`, and write it in logs, against underflow.",
             ),
             doubt(
                 Status.INACCURATE,
-                ~(error < tolerance()),
+                error > tolerance(),
                 "The density's integral may be off by a fraction $error. It has more structure "
                 "than the quadrature resolves, or its formula loses digits; x64 may help.",
                 error=jnp.max(error),
             ),
         ]
 
+    def moments(self) -> tuple[Any, Any]:
+        """The mean and the variance: inf or NaN where a tail is too heavy for them."""
+        rule = self.rule
+        decay = jnp.where(
+            rule.split(self.weights)[1].sum(0) > 0, rule.ends(self.values)[1], jnp.inf
+        )
+        mean = self.centre() + (self.weights * (rule.points - self.centre())).sum(0)
+        variance = (self.weights * (rule.points - mean) ** 2).sum(0)
+        heavy = [decay[1] < power + np.sqrt(epsilon()) for power in (1, 2)]
+        mean += jnp.where(heavy[0], rule.halves.sign * jnp.inf, 0).sum(0)
+        return mean, jnp.where(heavy[1].any(0), jnp.inf, variance)
+
     def log_prob(self, x: Any) -> Any:
         """The normalised log-density, -inf outside the bounds."""
         x = self._broadcast(x)
         outside = (x < self.lower) | (x > self.upper)
-        x = jnp.where(outside, self._centre(), x)
+        x = jnp.where(outside, self.centre(), x)
         return jnp.where(outside, -jnp.inf, self._log_prob(x))
 
     def cdf(self, x: Any) -> Any:
@@ -137,7 +149,8 @@ class Univariate:
         x = jnp.asarray(x, float_type())
         return jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.lower.shape))
 
-    def _centre(self) -> Any:
+    def centre(self) -> Any:
+        """A point in the bulk of the mass, with no derivative."""
         best = jnp.argmax(self.weights, 0, keepdims=True)
         return lax.stop_gradient(take(self.rule.points, best)[0])
 
@@ -148,7 +161,7 @@ class Univariate:
         """Weighted probabilities, with no gradient from points at which the formula overflows."""
         fixed = lax.stop_gradient(self._log_prob(lax.stop_gradient(x)) + log_weights)
         live = jnp.isfinite(fixed) & (fixed > np.log(jnp.finfo(x.dtype).tiny))
-        terms = self._log_prob(jnp.where(live, x, self._centre())) + log_weights
+        terms = self._log_prob(jnp.where(live, x, self.centre())) + log_weights
         return jnp.exp(jnp.where(live, terms, -jnp.inf))
 
     def _tails(self, x: Any) -> tuple[Any, Any]:
@@ -234,7 +247,7 @@ class Univariate:
         below, above = jnp.cumsum(masses, 0), lax.cumsum(masses, 0, reverse=True) - masses
         cell = jnp.where(flat_right, above > flat, below < flat).sum(1)
         start = take(places, jnp.minimum(cell, len(places) - 1)).reshape(p.shape)
-        start = jnp.where((start > lower) & (start < upper), start, self._centre())
+        start = jnp.where((start > lower) & (start < upper), start, self.centre())
         return lower, start, upper
 
 
@@ -304,9 +317,10 @@ def univariate(
     rule = quadrature(fn, lower, upper, hints=stacked, head=head, factors=factors)
     values = rule.evaluate(fn)
     # Large log-densities would round the weights, so their level is taken out first.
-    level = lax.stop_gradient(jnp.where(rule.live, values, -jnp.inf).max(0))
+    alive = rule.live.any(0)
+    level = lax.stop_gradient(jnp.where(alive, jnp.where(rule.live, values, -jnp.inf).max(0), 0))
     terms = rule.log_terms(values - level)
-    total = jax.nn.logsumexp(terms, axis=0)
-    broken = ~(jnp.isnan(rule.undefined) & jnp.isnan(rule.divergent) & rule.live.any(0))
-    total *= jnp.where(broken, jnp.nan, 1)
-    return Univariate(fn, lower, upper, rule, values, jnp.exp(terms - total), total + level)
+    total = jax.nn.logsumexp(jnp.where(alive, terms, 0), axis=0)
+    total *= jnp.where(jnp.isnan(rule.undefined) & jnp.isnan(rule.divergent), 1, jnp.nan)
+    log_normalizer = jnp.where(alive | jnp.isnan(total), total + level, -jnp.inf)
+    return Univariate(fn, lower, upper, rule, values, jnp.exp(terms - total), log_normalizer)

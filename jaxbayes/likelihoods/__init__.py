@@ -1,1 +1,7 @@
 """Calling a likelihood and matching it to data; custom densities and processes."""
+
+from jaxbayes.likelihoods.censoring import censored
+from jaxbayes.likelihoods.densities import density
+from jaxbayes.likelihoods.processes import poisson_process
+
+__all__ = ["censored", "density", "poisson_process"]
