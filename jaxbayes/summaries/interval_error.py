@@ -50,6 +50,8 @@ def _errors(draws: Empirical, prob: float, chains: int) -> tuple[Any, Any]:
     xp, (x, order), (_, span, _) = draws.xp, draws.ranked, draws.standardized
     n = x.shape[1]
     w = window(prob, n)
+    if n - w < 2:
+        return (span[:, 0] * np.nan,) * 2
     nodes = np.unique(np.round((n - w - 1) * np.sin(np.linspace(0, np.pi / 2, _NODES)) ** 2))
     nodes = nodes.astype(int)
     batches = xp.asarray(np.arange(n) * _BATCHES // n)[order]
@@ -76,8 +78,14 @@ def _replicates(xp: Any, tail: Any, batches: Any, nodes: np.ndarray, n: int) -> 
     cells = batches * len(nodes) + np.searchsorted(nodes, np.arange(tail.shape[1]))
     counts = ops.histogram(cells, xp.ones_like(tail), _BATCHES * len(nodes))
     surplus = _multipliers() @ counts.reshape(-1, _BATCHES, len(nodes)).cumsum(axis=2)
-    per_draw = slope * (np.sqrt(2 * np.pi) * np.exp(score**2 / 2) / n)
-    return smooth[:, None] - surplus * per_draw[:, None]
+    # A cube root makes a count's noise normal (Wilson and Hilferty 1931), even at the first ranks.
+    rank = nodes + 1.0
+    root = 1 - surplus / (3 * rank)
+    beyond = np.concatenate([[0], rank, [10 * rank[-1]]])
+    index = np.cumsum(np.diff(beyond) / np.pad(np.diff(rank), 1, "edge"))
+    index = np.append(0, index) - index[0]
+    position = xp.interp(rank * root * root * root, beyond, index)
+    return ops.interpolate(smooth, position.reshape(len(tail), -1)).reshape(position.shape)
 
 
 def _slope(xp: Any, rises: Any, counts: np.ndarray, score: np.ndarray) -> Any:

@@ -140,15 +140,15 @@ def _peak(estimate: Spacings) -> list[Any]:
     peak = ops.interpolate(edges, best + 0.5 + (right - left) / xp.where(bend > 0, 2 * bend, 1))
     if draws.lower is None:
         return [peak]
-    # A bound is the mode if the density stays level with the top all the way to it.
-    lower_than_top = level < top - 2 * error
-    cell = xp.arange(last + 1)
-    for bound, edge, between in [
-        (draws.upper, edges[:, -1:], cell >= best),
-        (draws.lower, edges[:, :1], cell <= best),
+    # A bound is the mode if the density stays level with the top all the way to it. The less
+    # probability lies between them, the clearer a fall must be.
+    cell, below = xp.arange(last + 1), xp.asarray(estimate.shares)[best]
+    for bound, edge, between, share in [
+        (draws.upper, edges[:, -1:], cell >= best, 1 - below),
+        (draws.lower, edges[:, :1], cell <= best, below),
     ]:
-        falls = (lower_than_top & between).any(axis=1, keepdims=True)
-        peak = xp.where((edge == bound) & ~falls, bound, peak)
+        falls = between & (level < top - xp.maximum(4.5 - 9 * share, 1) * error)
+        peak = xp.where((edge == bound) & ~falls.any(axis=1, keepdims=True), bound, peak)
     return [peak]
 
 

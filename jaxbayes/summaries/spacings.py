@@ -16,6 +16,9 @@ from jaxbayes.summaries.empirical import Empirical, lazy, narrowest
 _CAUTION = 3.0
 """The price of a degree of freedom, where 2 would estimate the risk without bias."""
 
+_RELUCTANCE = 2.5
+"""The evidence that a finer smoother needs. Repeated draws make spikes that normal noise won't."""
+
 _PROMINENCE = 3.5
 """Standard errors by which a peak must top a valley, to be more than noise."""
 
@@ -98,8 +101,8 @@ class Spacings:
         if draws.lower is None:
             return values
         inner = draws.quantile(self.shares[None, [1, -2]])
-        near_lower = draws.least - draws.lower <= inner[:, :1] - draws.least
-        near_upper = draws.upper - draws.greatest <= draws.greatest - inner[:, 1:]
+        near_lower = draws.least - draws.lower <= 3 * (inner[:, :1] - draws.least)
+        near_upper = draws.upper - draws.greatest <= 3 * (draws.greatest - inner[:, 1:])
         values = xp.where(near_lower & (shares <= 0), draws.lower, values)
         return xp.where(near_upper & (shares >= 1), draws.upper, values)
 
@@ -123,11 +126,14 @@ class Spacings:
             ops.sort(bends)[:, len(mass) // 2 - 1, None] / 0.6745**2, 1 / self.draws.effective_size
         )
         fits = (raw @ design.smoothers.reshape(-1, len(mass)).T).reshape(len(raw), -1, len(mass))
-        risks = (fits - raw[:, None]) ** 2 * mass / noise[..., None] + _CAUTION * design.leverage
+        # The deviance of a gamma-distributed width: a wide gap is telling, a chance clump less so.
+        excess = xp.minimum(fits - raw[:, None], 5)
+        deviance = 2 * (xp.expm1(excess) - excess) * mass / noise[..., None]
+        risks = deviance + _CAUTION * design.leverage
         # From fine to coarse, each smoother takes over where its risk is the lesser nearby.
         level, risk, variance = raw, risks[:, 0], design.variance[0]
         for k, nearby in enumerate(design.neighbourhoods, 1):
-            share = (1 + xp.tanh((risk - risks[:, k]) @ nearby / 4 + 1)) / 2
+            share = (1 + xp.tanh((risk - risks[:, k]) @ nearby / 4 + _RELUCTANCE)) / 2
             level = level + share * (fits[:, k] - level)
             risk = risk + share * (risks[:, k] - risk)
             variance = variance + share * (design.variance[k] - variance)
@@ -135,7 +141,7 @@ class Spacings:
 
     @lazy
     def valleys(self) -> Any:
-        """The cells from which the density rises significantly, both ways, before it falls lower."""
+        """The cells from which the density rises significantly, both ways, before it falls."""
         xp, (level, error) = self.xp, self.fit
         rise = level[:, None] - level[..., None]
         decisive = (rise < 0) | (
