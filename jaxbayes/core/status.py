@@ -110,7 +110,7 @@ def doubt(
 
 
 def conclude(result: T, findings: Sequence[Finding]) -> tuple[T, Any]:
-    """Return the result, as NaN after a fault, and its status. A `.status` field is set too.
+    """Return the result, as NaN after a fault, and its status. A `.status` field gains it.
 
     Findings after the first fault are its symptoms, so they don't count: list causes first.
     """
@@ -130,7 +130,7 @@ def conclude(result: T, findings: Sequence[Finding]) -> tuple[T, Any]:
     if any(finding.fatal for finding in findings):
         result = jax.tree.map(void, result)
     if dataclasses.is_dataclass(result) and hasattr(result, "status"):
-        result = dataclasses.replace(result, status=status)  # type: ignore[type-var]
+        result = dataclasses.replace(result, status=result.status | status)  # type: ignore[type-var]
     return result, status
 
 

@@ -1,0 +1,113 @@
+"""Small linear algebra that doesn't depend on units.
+
+A *factor* F has one row for each parameter, and stands for the matrix F Fᵀ. Working on F loses
+half as many digits as working on the matrix does.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxbayes.core.precision import epsilon
+
+# Up to this many rows, straight-line code beats a call into LAPACK, above all under `vmap`.
+_UNROLLED = 4
+
+
+@jax.custom_jvp
+def divide(a: Array, b: Array) -> Array:
+    """a / b, with derivatives that don't form 1 / b², which overflows float32 in physical units."""
+    return a / b
+
+
+@divide.defjvp
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    quotient = divide(a, b)
+    return quotient, (da - quotient * db) * divide(jnp.ones_like(b), b)
+
+
+def row_scales(factor: Array) -> Array:
+    """Each row's largest magnitude, or 1 for a row of zeros. It carries no derivative."""
+    largest = jnp.max(jnp.abs(jax.lax.stop_gradient(factor)), axis=-1, initial=0)
+    return jnp.where(largest > 0, largest, 1)
+
+
+def row_norms(factor: Array) -> Array:
+    """Each row's length, without overflow."""
+    scales = row_scales(factor)
+    return scales * jnp.sqrt(jnp.sum((factor / scales[:, None]) ** 2, axis=-1))
+
+
+def triangular(factor: Array) -> Array:
+    """The lower-triangular L with L Lᵀ = F Fᵀ."""
+    size, columns = factor.shape
+    scales = row_scales(factor)[:, None]
+    padded = jnp.pad(factor / scales, [(0, 0), (0, max(size - columns, 0))])
+    return scales * jnp.linalg.qr(padded.T, mode="r").T
+
+
+def invert_triangular(lower: Array) -> Array:
+    """The inverse of a lower-triangular matrix."""
+    scales = row_scales(lower)
+    return solve_triangular(lower / scales[:, None], jnp.eye(len(lower)), lower=True) / scales
+
+
+def half_log_det(factor: Array) -> Array:
+    """½ log det(F Fᵀ). It is -inf where the rows are dependent, never rounding noise."""
+    scales = row_scales(factor)
+    scaled = factor / scales[:, None]
+    value, pivots = (_gram_schmidt if len(factor) <= _UNROLLED else _householder)(scaled)
+    dependent = jnp.any(pivots <= rank_tolerance() * jnp.sqrt(jnp.sum(scaled**2, axis=-1)))
+    return jnp.where(dependent, -jnp.inf, value + jnp.sum(jnp.log(scales)))
+
+
+def _gram_schmidt(factor: Array) -> tuple[Array, Array]:
+    rows, squares = list(factor), []
+    while rows:
+        row, *rows = rows
+        squares.append(jnp.sum(row * row))
+        direction = row / jnp.where(squares[-1] > 0, squares[-1], 1)
+        rows = [other - jnp.sum(other * row) * direction for other in rows]
+    return jnp.sum(jnp.log(jnp.stack(squares))) / 2, jnp.sqrt(jnp.stack(squares))
+
+
+@jax.custom_jvp
+def _householder(factor: Array) -> tuple[Array, Array]:
+    pivots = jnp.abs(jnp.diagonal(triangular(factor)))
+    return jnp.sum(jnp.log(pivots)), pivots
+
+
+@_householder.defjvp
+def _householder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    # d ½ log det(F Fᵀ) = <(F Fᵀ)⁻¹ F, dF>, far cheaper than differentiating the QR.
+    (factor,), (tangent,) = primals, tangents
+    lower = triangular(factor)
+    inverse, pivots = invert_triangular(lower), jnp.abs(jnp.diagonal(lower))
+    slope = jnp.sum((inverse.T @ (inverse @ factor)) * tangent)
+    return (jnp.sum(jnp.log(pivots)), pivots), (slope, jnp.zeros_like(pivots))
+
+
+def rank_tolerance() -> float:
+    """Rows of unit length that come this close to dependence are dependent."""
+    return 100 * epsilon()
+
+
+def dependent_rows(factor: Array) -> Array:
+    """Which rows take part in a combination that vanishes."""
+    lower = triangular(jax.lax.stop_gradient(factor))
+    norms = row_norms(lower)
+    vectors, values, _ = jnp.linalg.svd(lower / jnp.where(norms > 0, norms, 1)[:, None])
+    null = values <= rank_tolerance()
+    return jnp.sum(jnp.where(null, vectors**2, 0), axis=-1) > 1e-6
+
+
+def factor_of(matrix: Array) -> Array:
+    """A square factor of a symmetric matrix, with no derivative. NaN if it has none."""
+    matrix = jax.lax.stop_gradient(matrix)
+    scales = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
+    scales = jnp.where(scales > 0, scales, 1)
+    values, vectors = jnp.linalg.eigh(matrix / scales / scales[:, None])
+    values = jnp.where(jnp.abs(values) <= rank_tolerance(), 0, values)
+    return scales[:, None] * vectors * jnp.sqrt(values)

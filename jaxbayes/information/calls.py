@@ -1,0 +1,163 @@
+"""The public calls: expected and observed information, and the logarithm of Jeffreys' prior."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbayes.core.arguments import as_key, check_choice
+from jaxbayes.core.compiling import checked
+from jaxbayes.core.precision import working_precision
+from jaxbayes.core.status import Finding, Status, fault
+from jaxbayes.information.expectation import METHODS, Information, expected, from_hessian
+from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
+from jaxbayes.likelihoods.calling import Likelihood, bind, distribution_findings
+from jaxbayes.likelihoods.parameters import Param, as_params, outside_bounds, values_of
+
+
+def fisher(
+    likelihood: Callable[..., Any],
+    params: Mapping[str, Any],
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    data: Any = None,
+    method: str = "auto",
+    key: Array | None = None,
+    dtype: Any = None,
+) -> Fisher:
+    r"""The expected Fisher information.
+
+    $$I_{ij}(\theta) = E\left[\partial_i \log p(x \mid \theta)\,
+    \partial_j \log p(x \mid \theta)\right]$$
+
+    Args:
+        likelihood: Called as `likelihood(**params, **inputs)`. It returns a numpyro distribution,
+            or a dict of them.
+        params: The values at which to take the information. A `Param` declares a constraint.
+        inputs: The likelihood's other arguments.
+        data: Only its shapes and masks are read. Without it, each distribution counts once.
+        method: `"exact"`, `"quadrature"` or `"monte_carlo"`; `"auto"` takes the first that
+            applies. `"hessian"` is minus the expected Hessian of the whole model.
+        key: A random key, for Monte Carlo.
+        dtype: `jnp.float32` opts out of the float64 of an eager call.
+
+    Examples:
+        >>> jb.fisher(lambda rate: dist.Poisson(rate), {"rate": 4.0}).matrix
+        array([[0.25]])
+    """
+    with working_precision(dtype):
+        return _fisher(*_arguments(likelihood, params, inputs, data, method, key))
+
+
+def log_jeffreys(
+    likelihood: Callable[..., Any],
+    params: Mapping[str, Any],
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    data: Any = None,
+    method: str = "auto",
+    key: Array | None = None,
+    dtype: Any = None,
+) -> Any:
+    r"""The logarithm of Jeffreys' prior, $\frac12 \log\det I(\theta)$. Twice differentiable.
+
+    The arguments are those of `fisher`. Jeffreys (1946), Proc. R. Soc. A 186, 453.
+
+    Examples:
+        >>> slope = jax.grad(lambda x: jb.log_jeffreys(lambda rate: dist.Poisson(rate), {"rate": x}))
+        >>> print(f"{slope(3.0):.4f}")
+        -0.1667
+    """
+    with working_precision(dtype):
+        return _log_jeffreys(*_arguments(likelihood, params, inputs, data, method, key))
+
+
+def observed_fisher(
+    likelihood: Callable[..., Any],
+    params: Mapping[str, Any],
+    data: Any,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    dtype: Any = None,
+) -> Fisher:
+    r"""The observed information, $-\partial_i \partial_j \log p(\text{data} \mid \theta)$.
+
+    It depends on the data's values, so it makes no prior. The arguments are those of `fisher`.
+
+    Examples:
+        >>> jb.observed_fisher(lambda rate: dist.Poisson(rate), {"rate": 4.0}, 8).matrix
+        array([[0.5]])
+    """
+    if data is None:
+        raise TypeError("data is None, but the observed information needs data.")
+    with working_precision(dtype):
+        params = as_params(params)
+        bound = bind(likelihood, params, inputs, data)
+        bound.layout.check_dense()
+        return _observed_fisher(bound, params)
+
+
+def _arguments(
+    likelihood: Callable[..., Any], params: Any, inputs: Any, data: Any, method: str, key: Any
+) -> tuple[Likelihood, dict[str, Param], Array | None, str]:
+    check_choice(method, "method", METHODS)
+    params = as_params(params)
+    bound = bind(likelihood, params, inputs, data, shapes_only=True)
+    bound.layout.check_dense()
+    return bound, params, None if key is None else as_key(key), method
+
+
+def _point_findings(likelihood: Likelihood, params: dict[str, Param]) -> list[Finding]:
+    return [
+        outside_bounds(params, "The value of $names is not finite, or is outside its bounds."),
+        *distribution_findings(likelihood.blocks(values_of(params))),
+    ]
+
+
+def _expected(
+    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+) -> tuple[Information, Array, list[Finding]]:
+    layout = likelihood.layout
+    theta = layout.flatten(values_of(params))
+    info = expected(
+        lambda x: likelihood.blocks(layout.unflatten(x)),
+        theta,
+        layout.labels,
+        method=method,
+        key=key,
+    )
+    return info, theta, _point_findings(likelihood, params) + info.findings
+
+
+@checked("method")
+def _fisher(
+    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+) -> tuple[Fisher, list[Finding]]:
+    info, theta, findings = _expected(likelihood, params, key, method)
+    return labelled(info.matrix, info.factor, info.error, theta, likelihood.layout), findings
+
+
+@checked("method")
+def _log_jeffreys(
+    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+) -> tuple[Array, list[Finding]]:
+    info, _, findings = _expected(likelihood, params, key, method)
+    unseen = fault(Status.SINGULAR, info.unseen(), UNSEEN, labels=likelihood.layout.labels)
+    return info.half_log_det(), [*findings, unseen]
+
+
+@checked()
+def _observed_fisher(
+    likelihood: Likelihood, params: dict[str, Param]
+) -> tuple[Fisher, list[Finding]]:
+    layout, values = likelihood.layout, values_of(params)
+    theta = layout.flatten(values)
+    info = from_hessian(lambda x: likelihood.log_likelihood(layout.unflatten(x)), theta)
+    impossible = ~jnp.isfinite(likelihood.log_likelihood(values))
+    return labelled(info.matrix, None, info.error, theta, layout), [
+        *likelihood.data_findings(values),
+        *_point_findings(likelihood, params),
+        fault(Status.INVALID_INPUT, impossible, "The data are impossible at these parameters."),
+        *info.findings,
+    ]
