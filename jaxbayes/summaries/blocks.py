@@ -1,17 +1,21 @@
 """The NumPy route of the runner: cache-sized blocks of rows, shared among threads."""
 
+import collections
 import concurrent.futures
+import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-_BLOCK = 2**17
-"""Draws in a block: few enough to stay in cache, and enough to hide Python's overhead."""
+_BLOCK = 2**21
+"""Bytes in a block: few enough to stay in cache, and enough to hide Python's overhead."""
+
+_SMALLEST_BLOCK = 2**18
 
 _IN_FLIGHT = 2**24
 """The most draws that the threads hold between them, unless two sets alone are more."""
@@ -35,41 +39,73 @@ def on_threads(fn: Callable[[Any], Any], items: Sequence[Any], limit: int = 16) 
     if count < 2:
         return [fn(item) for item in items]
 
-    def work(item: Any) -> Any:
-        _worker.busy = True
-        with np.errstate(all="ignore"):
-            return fn(item)
+    results: list[Any] = [None] * len(items)
+    waiting = collections.deque(enumerate(items))
 
-    with concurrent.futures.ThreadPoolExecutor(count) as pool:
-        return list(pool.map(work, items))
+    # The caller works too, and nobody waits on a queue: waking a thread costs as much as a block.
+    @np.errstate(all="ignore")
+    def work() -> None:
+        _worker.busy = True
+        try:
+            for index, item in _drain(waiting):
+                results[index] = fn(item)
+        finally:
+            _worker.busy = False
+            waiting.clear()
+
+    with concurrent.futures.ThreadPoolExecutor(count - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(count - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+    return results
+
+
+def _drain(queue: collections.deque[Any]) -> Iterator[Any]:
+    with contextlib.suppress(IndexError):
+        while True:
+            yield queue.popleft()
 
 
 @np.errstate(all="ignore")
 def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[int, ...]) -> Any:
     """Apply `statistic` to blocks of the sets along `axes`. No input is ever copied whole."""
     ndim = arrays[0].ndim
+    if ndim == len(arrays) == 1 and arrays[0].dtype.isnative:
+        # For one short set, the general bookkeeping would cost more than the sort.
+        row = arrays[0][None]
+        row.setflags(write=False)
+        leaves, tree = jax.tree_util.tree_flatten(statistic(row))
+        return tree.unflatten([y[0] for y in leaves])
     kept = ndim - len(axes)
     order = [*(i for i in range(ndim) if i not in axes), *axes]
     views = [None if x is None else x.transpose(order) for x in arrays]
-    shapes = {x.shape[:kept] for x in views if x is not None}
-    sets = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    rows = math.prod(sets)
-    length = max(math.prod(x.shape[kept:]) for x in views if x is not None)
+    given = [x for x in views if x is not None]
+    sets = given[0].shape[:kept]
+    if any(x.shape[:kept] != sets for x in given):
+        sets = np.broadcast_shapes(*(x.shape[:kept] for x in given))
+    rows, length = math.prod(sets), max(math.prod(x.shape[kept:]) for x in given)
     readers = [None if x is None else _reader(x, sets) for x in views]
-    step = max(1, _BLOCK // max(length, 1))
+    row_bytes = max(length, 1) * max(given[0].itemsize, 4)
 
-    def block(start: int) -> Any:
+    def block(start: int, step: int) -> Any:
         stop = min(start + step, rows)
         return statistic(*(read and read(start, stop) for read in readers))
 
-    if rows <= step:
-        return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:])[()], block(0))
-    parts = on_threads(block, range(0, rows, step), max(2, _IN_FLIGHT // length))
+    if rows <= 1 or rows * row_bytes <= _SMALLEST_BLOCK:
+        return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:])[()], block(0, rows))
+    # Many threads take smaller blocks, so that together they hold a small part of the input.
+    size = min(max(rows * row_bytes // (16 * cores()), _SMALLEST_BLOCK), _BLOCK)
+    step = max(1, size // row_bytes)
+    parts = on_threads(
+        lambda start: block(start, step), range(0, rows, step), max(2, _IN_FLIGHT // length)
+    )
     return jax.tree.map(lambda *ys: np.concatenate(ys).reshape(sets + ys[0].shape[1:]), *parts)
 
 
 def _reader(x: np.ndarray, sets: tuple[int, ...]) -> Callable[[int, int], np.ndarray]:
-    """A function that gives a range of the sets as rows, in native byte order."""
+    """A function that gives a range of the sets as rows. Only a private copy is writeable."""
+    x.flags.writeable = False
     draws = x.shape[len(sets) :]
     length = math.prod(draws)
     if not math.prod(sets):

@@ -200,16 +200,15 @@ def _hpd_from_tails(xp: Any, x: Any, probs: tuple[float, ...]) -> list[tuple[Any
     """A window's ends lie in the tails, so only they are put in order. Integers stay exact."""
     x = x if x.dtype.kind in "iu" else ops.floats(x)
     n = x.shape[1]
-    low, high = ops.tails(x, n - window(min(probs), n))
-    greatest = high[:, -1]
-    void = None if x.dtype.kind in "iu" else xp.isnan(greatest)
+    low, high = ops.tails(x, n - window(min(probs), n), consume=True)
     parts = []
     for prob in probs:
         starts = n - window(prob, n)
-        ends = [end[:, 0] for end in narrowest(xp, low[:, :starts], high[:, -starts:])]
-        if void is not None and (xp is not np or void.any()):
-            ends = [end * xp.where(void, np.nan, 1).astype(end.dtype) for end in ends]
-        parts.append((ends[0], ends[1]))
+        lower, upper = narrowest(xp, low[:, :starts], high[:, -starts:])
+        if x.dtype.kind not in "iu" and (xp is not np or np.count_nonzero(np.isnan(high[:, -1]))):
+            void = xp.where(xp.isnan(high[:, -1:]), np.nan, 1).astype(x.dtype)
+            lower, upper = lower * void, upper * void
+        parts.append((lower[:, 0], upper[:, 0]))
     return parts
 
 

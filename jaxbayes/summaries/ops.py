@@ -15,6 +15,11 @@ from jaxbayes.summaries.blocks import cores, on_threads
 _LONG = 2**18
 """A lone row of this length is worth splitting among threads."""
 
+_SELECT_FROM, _SIFT_FROM = 2000, 2**16
+"""The lengths of row from which selection, and then sifting, find the tails fastest."""
+
+_PIECE = 2**18
+
 
 def namespace(x: Any) -> Any:
     """`jax.numpy` for a JAX array, or else `numpy`."""
@@ -76,25 +81,53 @@ def sort_with_order(x: Any) -> tuple[Any, Any]:
     return ordered, order
 
 
-def tails(x: Any, count: int) -> tuple[Any, Any]:
-    """The `count` least and greatest of each row, both ascending. A NaN is the greatest."""
+def tails(x: Any, count: int, *, consume: bool = False) -> tuple[Any, Any]:
+    """The `count` least and greatest of each row, both ascending. A NaN is the greatest.
+
+    With `consume`, a writeable `x` may be left in another order.
+    """
     n = x.shape[1]
-    if 4 * count > n or (isinstance(x, np.ndarray) and n <= 1024):
-        ordered = sort(x)
-        return ordered[:, :count], ordered[:, n - count :]
     if not isinstance(x, np.ndarray):
-        if x.dtype.kind in "iu":
-            return ~jax.lax.top_k(~x, count)[0], jax.lax.top_k(x, count)[0][:, ::-1]
-        # `top_k` orders a NaN by its sign, which is arbitrary.
-        high = jax.lax.top_k(jnp.where(jnp.isnan(x), jnp.nan, x), count)[0]
-        return -jax.lax.top_k(-x, count)[0], high[:, ::-1]
-    x = x.copy()
+        return _tails_on_device(x, count)
+    if n >= _SIFT_FROM and 8 * count < n and len(x):
+        low, high = zip(*(_sifted_tails(row, count) for row in x), strict=True)
+        return np.stack(low), np.stack(high)
+    x = x if consume and x.flags.writeable else x.copy()
+    if n < _SELECT_FROM or 4 * count > n:
+        _sort_in_place(x)
+        return x[:, :count], x[:, n - count :]
     x.partition(count, axis=1)
     x[:, count:].partition(n - 2 * count, axis=1)
-    low, high = x[:, :count], x[:, n - count :]
-    low.sort(axis=1)
-    high.sort(axis=1)
-    return low, high
+    return _sort_in_place(x[:, :count]), _sort_in_place(x[:, n - count :])
+
+
+def _tails_on_device(x: Any, count: int) -> tuple[Any, Any]:
+    if 4 * count > x.shape[1]:
+        ordered = sort(x)
+        return ordered[:, :count], ordered[:, -count:]
+    if x.dtype.kind in "iu":
+        return ~jax.lax.top_k(~x, count)[0], jax.lax.top_k(x, count)[0][:, ::-1]
+    # `top_k` orders a NaN by its sign, which is arbitrary.
+    high = jax.lax.top_k(jnp.where(jnp.isnan(x), jnp.nan, x), count)[0]
+    return -jax.lax.top_k(-x, count)[0], high[:, ::-1]
+
+
+def _sifted_tails(row: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sort only what lies beyond two thresholds from a subsample. The row is never copied."""
+    sample = np.sort(row[:: int(2 * len(row) ** (1 / 3)) | 1])
+    expected = len(sample) * count / len(row)
+    rank = int(expected + 3 * expected**0.5) + 2
+    low, high = sample[rank], sample[-rank - 1]
+
+    def sift(start: int) -> np.ndarray:
+        piece = np.ascontiguousarray(row[start : start + _PIECE])
+        return piece.compress(~((piece > low) & (piece < high)))
+
+    kept = np.concatenate(on_threads(sift, range(0, len(row), _PIECE)))
+    _sort_in_place(kept[None])
+    if len(kept) < 2 * count or kept[count - 1] > low or kept[-count] < high:
+        kept = sort(row[None])[0]  # The subsample misled.
+    return kept[:count].copy(), kept[-count:].copy()
 
 
 def count_below(fractions: Any, targets: Any) -> Any:

@@ -48,7 +48,7 @@ def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: A
         >>> run(spread, np.arange(6.0).reshape(2, 3), axis=1)
         array([2., 2.])
     """
-    axes = normalize_axis_tuple(axis, arrays[0].ndim)
+    axes = (0,) if axis == (0,) else normalize_axis_tuple(axis, arrays[0].ndim)
     if all(x is None or isinstance(x, np.ndarray) for x in arrays):
         return in_blocks(functools.partial(statistic, np, **options), arrays, axes)
     given = [x for x in arrays if x is not None]
