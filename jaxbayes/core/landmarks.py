@@ -23,6 +23,7 @@ from jaxbayes.core import roots
 MAX_LANDMARKS = 256
 
 _SWITCHES = {"abs", "sign", "max", "min", "lt", "le", "gt", "ge"}
+_ROUGH = {*_SWITCHES, "clamp", "floor", "ceil", "round", "sort", "while", "cond", "random_gamma"}
 _COPIES = {"neg", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy"}
 _SQUARES = {"integer_pow", "square"}
 _FEATURELESS = {"log", "log1p", "lgamma", "select_n", "eq", "ne", "is_finite", "add", "sub"}
@@ -88,6 +89,21 @@ def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any) -> jax.Array:
         inside = (points > lower) & (points < upper)
         known = jnp.concatenate([known, lax.stop_gradient(jnp.where(inside, points, lower))])
     return jnp.concatenate([known[:0], *found[True], *found[False]])
+
+
+def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
+    """Whether `fn` is sure to be smooth: no branch, loop or rounding depends on its argument."""
+    jaxpr = jax.make_jaxpr(lambda x: fn(x))(argument).jaxpr
+    eqns: list[Any] = []
+    outputs = _inline(jaxpr, jaxpr.invars, {}, eqns)
+    reached = set(map(id, jaxpr.invars))
+    for eqn in _needed(eqns, outputs):
+        if not reached.isdisjoint(map(id, eqn.invars)):
+            whole = any(not jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in eqn.outvars)
+            if (whole or eqn.primitive.name in _ROUGH) and not _is_smooth(eqn):
+                return False
+            reached.update(map(id, eqn.outvars))
+    return True
 
 
 def _intercepts(gap: Callable[[Any], Any], like: Any) -> Any:

@@ -38,6 +38,7 @@ class Rule:
         live: Where they hold mass.
         log_distances: Of the probes from their anchors, shaped (3, 2, halves, ...).
         offsets: Of the ends' nodes from the first probe, in steps to the second.
+        probed: The log-density at the probes, with no derivative, and -inf where there is no end.
         undefined: A point inside the bounds at which the density is NaN, or else NaN.
         divergent: An end at which the integral diverges, or else NaN.
         head: The number of integers that each half sums one by one; 0 for an integral.
@@ -51,6 +52,7 @@ class Rule:
     live: Any
     log_distances: Any
     offsets: Any
+    probed: Any
     undefined: Any
     divergent: Any
     head: int = static()
@@ -78,9 +80,9 @@ class Rule:
         truncation, rounding = self.nodes.error(self.split(terms)[0])
         return (truncation + rounding).sum(0)
 
-    def ends(self, values: Any) -> tuple[Any, Any, Any]:
-        """Each end's log integral of exp(values) as a power law, its decay, and relative error."""
-        return _power_law(self.split(values)[1], self.log_distances)
+    def power_law(self, probed: Any) -> tuple[Any, Any, Any]:
+        """Each end's log integral of exp(probed) as a power law, its decay, and relative error."""
+        return _power_law(probed, self.log_distances)
 
 
 def quadrature(
@@ -156,6 +158,7 @@ def quadrature(
         live,
         log_distances,
         offsets,
+        jnp.where(open_ends, at_probes, -jnp.inf),
         undefined,
         divergent,
         head,

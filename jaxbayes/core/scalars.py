@@ -1,19 +1,22 @@
 """Any scalar numpyro distribution as a one-dimensional density."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions.transforms import AffineTransform
 
+from jaxbayes.core.mesh import leading
 from jaxbayes.core.univariate import Univariate, univariate
 
 
-def named(*names: str) -> tuple[type, ...]:
+def named(*names: str) -> tuple[type[Any], ...]:
     """The classes of these names that this version of numpyro has."""
     return tuple(getattr(dist, name) for name in names if hasattr(dist, name))
 
@@ -92,6 +95,8 @@ def kernel(distribution: Any, log_prob: LogProb = own_log_prob) -> Kernel:
             return log_prob(d.base_dist, x)
         if isinstance(d, POWER_LAWS):
             return d.alpha * jnp.log(x)
+        if is_discrete(d) and type(d).__module__.partition(".")[0] != "numpyro":
+            return between_integers(lambda k: log_prob(d, k), x)
         return log_prob(d, jnp.round(x).astype(int) if isinstance(d, LISTED) else x)
 
     size = d.probs.shape[-1] if isinstance(d, CATEGORICAL) else 0
@@ -99,6 +104,19 @@ def kernel(distribution: Any, log_prob: LogProb = own_log_prob) -> Kernel:
     return Kernel(
         log_density, *bounds(d), d.batch_shape, hints(d), is_discrete(d), size, normalised
     )
+
+
+def between_integers(fn: Callable[[Any], Any], x: Any) -> Any:
+    """Interpolate a function that only takes integers, since a long sum is taken as an integral."""
+    whole, stencil = jnp.floor(x), np.arange(-2.0, 4.0)
+    part, offsets = x - whole, leading(stencil, x)
+    values = jax.vmap(fn)(whole + jnp.where(part == 0, 0, offsets))
+    rises = jnp.where(jnp.isfinite(values).all(0), values - values[2], 0)
+    basis = np.linalg.inv(np.vander(stencil, increasing=True)).astype(x.dtype)
+    powers = jnp.stack([part**n for n in range(1, len(stencil))])
+    value = values[2] + (jnp.tensordot(basis[1:].T, powers, 1) * rises).sum(0)
+    # Past this, the function's own integers would overflow.
+    return jnp.where(jnp.abs(x) < float(jnp.iinfo(jnp.result_type(int)).max), value, -jnp.inf)
 
 
 def has_atoms(d: Any) -> bool:
@@ -131,9 +149,8 @@ def bounds(d: Any) -> tuple[Any, Any]:
     """The ends of a scalar distribution's support."""
     d = unwrap(d)
     if isinstance(d, dist.MixtureGeneral):
-        lower, upper = zip(*map(bounds, d.component_distributions), strict=True)
-        lower, upper = (jnp.stack(jnp.broadcast_arrays(*ends)) for ends in (lower, upper))
-        return lower.min(0), upper.max(0)
+        lowers, uppers = zip(*map(bounds, d.component_distributions), strict=True)
+        return functools.reduce(jnp.minimum, lowers), functools.reduce(jnp.maximum, uppers)
     if type(d) is dist.TransformedDistribution:
         # numpyro reports the last transform's range, which may be wider than the base's image.
         ends = [_image(d.transforms, end) for end in bounds(d.base_dist)]

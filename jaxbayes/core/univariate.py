@@ -46,9 +46,11 @@ class Univariate:
     @property
     def error(self) -> Any:
         """An estimate, on the safe side, of the relative error of the normaliser."""
-        rule, weights, values = lax.stop_gradient((self.rule, self.weights, self.values))
+        rule, weights = lax.stop_gradient((self.rule, self.weights))
         ends = rule.split(weights)[1].sum(0)
-        return rule.error(weights) + jnp.where(ends > 0, ends * rule.ends(values)[2], 0).sum((0, 1))
+        return rule.error(weights) + jnp.where(
+            ends > 0, ends * rule.power_law(rule.probed)[2], 0
+        ).sum((0, 1))
 
     def findings(self, *, may_vanish: bool = False) -> list[Finding]:
         """What is wrong with the density, causes first."""
@@ -93,7 +95,7 @@ class Univariate:
         """The mean and the variance: inf or NaN where a tail is too heavy for them."""
         rule = self.rule
         decay = jnp.where(
-            rule.split(self.weights)[1].sum(0) > 0, rule.ends(self.values)[1], jnp.inf
+            rule.split(self.weights)[1].sum(0) > 0, rule.power_law(rule.probed)[1], jnp.inf
         )
         mean = self.centre() + (self.weights * (rule.points - self.centre())).sum(0)
         variance = (self.weights * (rule.points - mean) ** 2).sum(0)
@@ -192,7 +194,7 @@ class Univariate:
         inner = parts[0] + jnp.where(mine & (panels.low < low[:, None]), in_panels, 0).sum(1)
         outer = parts[1] + jnp.where(mine & (panels.low > low[:, None]), in_panels, 0).sum(1)
 
-        decays = jnp.where(in_ends > 0, rule.ends(self.values)[1], 1)
+        decays = jnp.where(in_ends > 0, rule.power_law(rule.split(self.values)[1])[1], 1)
         for end, past, ratio in (
             (0, before, distance / near),
             (1, beyond, far / jnp.where(beyond, distance, 1)),

@@ -1,6 +1,7 @@
 """The expected information of a list of blocks, by whichever method applies."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbayes.core import linalg
+from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
-from jaxbayes.core.programs import trace
+from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
-from jaxbayes.information.families import FAMILIES
+from jaxbayes.information.equivalents import rewrite_for, rewritten
+from jaxbayes.information.routes import METHODS, route
+from jaxbayes.information.shares import Plan
 from jaxbayes.likelihoods.blocks import Block
 
-METHODS = ("auto", "exact", "quadrature", "monte_carlo", "hessian")
+__all__ = ["METHODS", "Information", "expected", "from_hessian"]
 
 
 class Information(NamedTuple):
@@ -53,92 +57,117 @@ def expected(
 
     `reference` is a fixed, typical value of `theta`, for a prior that is evaluated at many.
     """
-    blocks_at = program = trace(blocks_at, theta)
-    if method == "hessian":
-        return _through_hessian(blocks_at, theta, program.varies())
-    # Forward mode: the cost grows with the parameters, and no N × N matrix appears.
-    blocks, tangents = jax.vmap(
-        lambda direction: jax.jvp(lambda x: _floats(blocks_at(x)), (theta,), (direction,)),
-        out_axes=(None, 0),
-    )(jnp.eye(theta.size, dtype=theta.dtype))
-    factors, findings = [jnp.zeros((theta.size, 0), theta.dtype)], []
-    for block, tangent, varies in zip(blocks, tangents, program.varies(), strict=True):
-        if any(varies.distribution.numbers):
-            factor, found = _exact(block, tangent, varies, labels)
-            factors.append(factor)
-            findings += found
-    factor = jnp.concatenate(factors, axis=1)
-    norms = linalg.row_norms(jax.lax.stop_gradient(factor))
-    message = "The information about $names is NaN or infinite: check the derivative of the model."
-    findings.append(fault(Status.INVALID_INPUT, ~jnp.isfinite(norms), message, labels=labels))
-    return Information(
-        factor @ factor.T, factor, 16 * epsilon() * jnp.outer(norms, norms), findings
-    )
+    program, plans = _plan(trace(blocks_at, theta), theta, method, key, reference)
+    try:
+        if method == "hessian":
+            return _through_hessian(program, plans, theta, labels)
+        return _through_scores(program, plans, theta, labels)
+    except (NotImplementedError, ValueError) as error:
+        if not re.search("differenti|JVP|gradient", str(error), re.IGNORECASE):
+            raise
+        raise TypeError(
+            f"JAX can't differentiate the likelihood in {', '.join(labels[:8])}: {error} Write "
+            "that step with jax.numpy, give it a jax.custom_jvp, or move the parameter to inputs."
+        ) from error
+
+
+def _plan(
+    program: Program, theta: Array, method: str, key: Array | None, reference: Array | None
+) -> tuple[Program, list[Plan | None]]:
+    """Simplify the blocks as far as `method` allows, and plan each one that varies."""
+    views = [_flags(block) for block in program.varies()]
+    rewrites = [None if v is None else rewrite_for(v, method) for v in views]
+    if any(rewrites):
+
+        def simpler(x: Array) -> list[Block]:
+            pairs = zip(program(x), rewrites, strict=True)
+            return [part for block, rewrite in pairs for part in rewritten(block, rewrite)]
+
+        return _plan(trace(simpler, theta), theta, method, key, reference)
+    plans: list[Plan | None] = []
+    for index, (block, varies) in enumerate(zip(program.varies(), views, strict=True)):
+        if varies is None:
+            plans.append(None)
+            continue
+        moving = [i for i, flag in enumerate(block.distribution.numbers) if flag]
+        plan = Plan(route(varies, method, key is not None), varies, moving)
+        if plan.route == "monte_carlo":
+            typical = None if reference is None else _floats(program(reference))[index]
+            plan = dataclasses.replace(plan, key=jax.random.fold_in(key, index), reference=typical)
+        plans.append(plan)
+    return program, plans
+
+
+def _flags(block: Block) -> Any:
+    """The distribution with 1 for each number that varies and 0 for the rest; None if none does."""
+    flags = block.distribution
+    return Packed([*map(float, flags.numbers)], flags.recipe).view() if any(flags.numbers) else None
 
 
 def _floats(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, float), tree)
 
 
-def _family(block: Block) -> Any:
-    kind = type(block.distribution.view())
-    if kind not in FAMILIES:
-        raise ValueError(f"The information of {kind.__name__} has no closed form here.")
-    return FAMILIES[kind]
-
-
-def _exact(
-    block: Block, tangent: Block, varies: Block, labels: Sequence[str]
-) -> tuple[Array, list[Finding]]:
-    family, d = _family(block), block.unpack()
-
-    def along(change: Any) -> tuple[Array, Array, Array]:
-        change = dataclasses.replace(block, distribution=change).unpack()
-        terms, columns = family.whiten(d, change, varies.distribution.view()), []
-        for term in terms:
-            counts = block.counts(term.values.shape[: term.values.ndim - term.event_dim])
-            root = jnp.sqrt(jnp.where(counts > 0, counts, 1))
-            root = jnp.where(counts > 0, root, 0).reshape(jnp.shape(root) + (1,) * term.event_dim)
-            columns.append(jnp.ravel(root * term.values))
-        infinite = jnp.any(jnp.array([term.infinite for term in terms]))
-        return (
-            jnp.concatenate(columns),
-            infinite,
-            jnp.any(jnp.array([t.leaves_family for t in terms])),
-        )
-
-    factor, infinite, leaves = jax.vmap(along)(tangent.distribution)
-    return factor, [
-        fault(
-            Status.INVALID_INPUT,
-            leaves,
-            f"A change in $names alone leaves the {type(d).__name__} family: probabilities must "
-            "sum to 1, and a matrix must stay symmetric or triangular. Declare the constraint, as "
-            "in jb.Param(p, support=constraints.simplex), positive_definite or lower_cholesky.",
-            labels=labels,
-        ),
-        fault(
-            Status.NON_REGULAR,
-            infinite,
-            f"The information about $names is infinite here, on the edge of the {type(d).__name__} "
-            "family (a rate of 0, or a probability of 0 or 1). Move inside the bounds.",
-            labels=labels,
-        ),
+def _through_scores(
+    program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
+) -> Information:
+    # Forward mode: the cost grows with the parameters, and no N × N matrix appears.
+    blocks, tangents = jax.vmap(
+        lambda direction: jax.jvp(lambda x: _floats(program(x)), (theta,), (direction,)),
+        out_axes=(None, 0),
+    )(jnp.eye(theta.size, dtype=theta.dtype))
+    shares = [
+        plan.share(block, tangent, labels)
+        for plan, block, tangent in zip(plans, blocks, tangents, strict=True)
+        if plan is not None
     ]
+    factor = jnp.concatenate([jnp.zeros((theta.size, 0)), *(s.factor for s in shares)], axis=1)
+    norms = linalg.row_norms(jax.lax.stop_gradient(factor))
+    message = "The information about $names is NaN or infinite: check the derivative of the model."
+    findings = [finding for share in shares for finding in share.findings]
+    findings.append(fault(Status.INVALID_INPUT, ~jnp.isfinite(norms), message, labels=labels))
+    relative = jnp.full_like(norms, 64 * epsilon())
+    for share in (share for share in shares if share.error is not None):
+        part = (share.error / jnp.where(norms > 0, norms, jnp.inf)) ** 2
+        findings.append(share.doubt(part, labels))
+        relative += part
+    error = (relative + relative[:, None]) / 2 * jnp.outer(norms, norms)
+    return Information(factor @ factor.T, factor, error, findings)
 
 
 def _through_hessian(
-    blocks_at: Callable[[Array], list[Block]], theta: Array, varies: list[Block]
+    program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
 ) -> Information:
+    truths = _floats(program(theta))
+    means = [p and p.mean_log_prob(b, theta.size) for p, b in zip(plans, truths, strict=True)]
+
     def mean_log_likelihood(x: Array) -> Array:
         total = jnp.zeros((), theta.dtype)
-        for truth, block, flags in zip(blocks_at(theta), blocks_at(x), varies, strict=True):
-            if any(flags.distribution.numbers):
-                cross = _family(block).cross(truth.unpack(), block.unpack())
-                total += jnp.sum(block.counts(cross.shape) * cross)
+        for mean, truth, block in zip(means, truths, program(x), strict=True):
+            if mean is not None:
+                values = mean(block.unpack())
+                counts = truth.counts(values.shape)
+                total += jnp.sum(counts * jnp.where(counts > 0, values, 0))
         return total
 
-    return from_hessian(mean_log_likelihood, theta)
+    info = from_hessian(mean_log_likelihood, theta)
+    # The mean squared score says whether the information exists, and whether this is it.
+    check = _through_scores(program, plans, theta, labels)
+    matrix, error = jax.lax.stop_gradient((check.matrix, check.error))
+    scales, gap = (
+        jnp.sqrt(jnp.diagonal(matrix)),
+        jnp.abs(jax.lax.stop_gradient(info.matrix) - matrix),
+    )
+    kinked = jnp.diagonal(gap) > 4 * jnp.diagonal(error) + epsilon() ** 0.3 * scales**2
+    kinked &= (scales > 0) & any(plan is not None and plan.route != "exact" for plan in plans)
+    message = (
+        "The log-density has a kink that moves with $names, where autodiff's Hessian misses the "
+        "curvature. Use method='auto', which takes the mean squared score."
+    )
+    kink = fault(Status.NON_REGULAR, kinked, message, labels=labels)
+    return Information(
+        info.matrix, None, info.error + error + gap, [*check.findings, kink, *info.findings]
+    )
 
 
 def from_hessian(log_likelihood: Callable[[Array], Array], theta: Array) -> Information:

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import digamma, gammaln, polygamma
+from jax.scipy.special import digamma, gammaln
 
 from jaxbayes.core.linalg import divide
 from jaxbayes.core.precision import epsilon
+from jaxbayes.core.special import trigamma_excess
 from jaxbayes.likelihoods.log_densities import log_prob
 
 
@@ -32,10 +32,10 @@ class Family(NamedTuple):
     """`whiten(d, tangent, varies)`, and `cross(truth, d)`: the mean of log d under `truth`."""
 
     whiten: Callable[[Any, Any, Any], list[Term]]
-    cross: Callable[[Any, Any], Array]
+    cross: Callable[[Any, Any], Array] | None = None
 
 
-def _over_root(change: Array, variance: Array, event_dim: int = 0) -> Term:
+def over_root(change: Array, variance: Array, event_dim: int = 0) -> Term:
     """change / sqrt(variance), where an outcome that can't happen adds nothing."""
     certain = variance == 0
     values = jnp.where(certain, 0, divide(change, jnp.sqrt(jnp.where(certain, 1, variance))))
@@ -49,34 +49,8 @@ def _normal(d: Any, t: Any, varies: Any) -> list[Term]:
     return terms + ([Term(2**0.5 * divide(t.scale, d.scale))] if varies.scale else [])
 
 
-def _multivariate_normal(d: Any, t: Any, varies: Any) -> list[Term]:
-    def whitened(columns: Array) -> Array:
-        batch = jnp.broadcast_shapes(d.scale_tril.shape[:-2], columns.shape[:-2])
-        if d.scale_tril.size == d.scale_tril.shape[-1] ** 2:  # one solve serves every draw
-            stacked = jnp.moveaxis(columns, -2, 0)
-            lower = d.scale_tril.reshape(d.scale_tril.shape[-2:])
-            solved = solve_triangular(lower, stacked.reshape(len(lower), -1), lower=True)
-            return jnp.moveaxis(solved.reshape(stacked.shape), 0, -2)
-        lower = jnp.broadcast_to(d.scale_tril, batch + d.scale_tril.shape[-2:])
-        columns = jnp.broadcast_to(columns, batch + columns.shape[-2:])
-        return solve_triangular(lower, columns, lower=True)
-
-    terms = []
-    if varies.loc:
-        shift = jnp.broadcast_to(t.loc, t.loc.shape[:-1] + d.event_shape)
-        terms.append(Term(whitened(shift[..., None]), 2))
-    if varies.scale_tril:
-        stretch = whitened(t.scale_tril)
-        leaves = jnp.any(jnp.triu(t.scale_tril, 1) != 0)
-        for name in vars(t).keys() & {"covariance_matrix", "precision_matrix"}:
-            change = getattr(t, name)
-            leaves |= jnp.max(jnp.abs(change - change.mT)) > 1e-3 * jnp.max(jnp.abs(change))
-        terms.append(Term((stretch + stretch.mT) / 2**0.5, 2, leaves_family=leaves))
-    return terms
-
-
 def _poisson(d: Any, t: Any, _: Any) -> list[Term]:
-    return [_over_root(t.rate, d.rate)]
+    return [over_root(t.rate, d.rate)]
 
 
 def _trials(d: Any, t: Any, _: Any) -> list[Term]:
@@ -84,7 +58,7 @@ def _trials(d: Any, t: Any, _: Any) -> list[Term]:
     if isinstance(d, dist.BernoulliLogits | dist.BinomialLogits):
         half = jnp.exp(-jnp.where(d.logits < 0, -d.logits, d.logits) / 2)
         return [Term(t.logits * (root * half / (1 + half**2)))]
-    return [_over_root(root * t.probs, d.probs * (1 - d.probs))]
+    return [over_root(root * t.probs, d.probs * (1 - d.probs))]
 
 
 def _outcomes(d: Any, t: Any, _: Any) -> list[Term]:
@@ -94,31 +68,24 @@ def _outcomes(d: Any, t: Any, _: Any) -> list[Term]:
         centred = t.logits - jnp.sum(jnp.exp(log_p) * t.logits, -1, keepdims=True)
         return [Term(root * jnp.exp(log_p / 2) * centred, 1)]
     leak = jnp.max(jnp.abs(jnp.sum(t.probs, -1))) > 1e-3 * jnp.max(jnp.abs(t.probs))
-    return [_over_root(root * t.probs, d.probs, 1)._replace(leaves_family=leak)]
+    return [over_root(root * t.probs, d.probs, 1)._replace(leaves_family=leak)]
 
 
 def _exponential(d: Any, t: Any, _: Any) -> list[Term]:
     return [Term(divide(t.rate, d.rate))]
 
 
-def _trigamma_excess(a: Array) -> Array:
-    """psi1(a) - 1/a, by its series where the difference would cancel."""
-    b = 1 / jnp.maximum(a, 30)
-    series = b**2 * (1 / 2 + b * (1 / 6 - b**2 * (1 / 30 - b**2 * (1 / 42 - b**2 / 30))))
-    return jnp.where(a > 30, series, polygamma(1, a) - 1 / a)
-
-
 def _gamma(d: Any, t: Any, varies: Any) -> list[Term]:
     # The shape and the mean are orthogonal.
     a, da = jnp.asarray(d.concentration, float), t.concentration
     terms = [Term(jnp.sqrt(a) * (da / a - divide(t.rate, d.rate)))]
-    return terms + ([Term(jnp.sqrt(_trigamma_excess(a)) * da)] if varies.concentration else [])
+    return terms + ([Term(jnp.sqrt(trigamma_excess(a)) * da)] if varies.concentration else [])
 
 
 def _beta(d: Any, t: Any, _: Any) -> list[Term]:
     # The Cholesky factor of [[psi1(a) - c, -c], [-c, psi1(b) - c]], with c = psi1(a + b).
     a, b = jnp.asarray(d.concentration1, float), jnp.asarray(d.concentration0, float)
-    ea, eb, ec = _trigamma_excess(a), _trigamma_excess(b), _trigamma_excess(a + b)
+    ea, eb, ec = trigamma_excess(a), trigamma_excess(b), trigamma_excess(a + b)
     c, first = 1 / (a + b) + ec, b / (a * (a + b)) + ea - ec
     determinant = (b / a * eb + a / b * ea - ec * (a + b) ** 2 / (a * b)) / (a + b)
     determinant += ea * eb - ec * (ea + eb)
@@ -150,11 +117,6 @@ def _cross_normal(truth: Any, d: Any) -> Array:
     return -squares / 2 - jnp.log(d.scale)
 
 
-def _cross_multivariate_normal(truth: Any, d: Any) -> Array:
-    spread = solve_triangular(d.scale_tril, truth.scale_tril, lower=True)
-    return d.log_prob(truth.mean) - jnp.sum(spread**2, (-2, -1)) / 2
-
-
 def _cross_gamma(truth: Any, d: Any) -> Array:
     a, ratio = d.concentration, divide(d.rate, truth.rate)
     power = a * (digamma(truth.concentration) + jnp.log(ratio))
@@ -170,8 +132,6 @@ def _cross_beta(truth: Any, d: Any) -> Array:
 
 FAMILIES: dict[type, Family] = {
     dist.Normal: Family(_normal, _cross_normal),
-    dist.LogNormal: Family(_normal, _cross_normal),
-    dist.MultivariateNormal: Family(_multivariate_normal, _cross_multivariate_normal),
     dist.Poisson: Family(_poisson, _at_mean),
     dist.BernoulliProbs: Family(_trials, _cross_trials),
     dist.BernoulliLogits: Family(_trials, _cross_trials),
@@ -184,5 +144,7 @@ FAMILIES: dict[type, Family] = {
     dist.MultinomialLogits: Family(_outcomes, _at_mean),
     dist.Exponential: Family(_exponential, _at_mean),
     dist.Gamma: Family(_gamma, _cross_gamma),
+    dist.Chi2: Family(_gamma, _cross_gamma),
     dist.Beta: Family(_beta, _cross_beta),
+    dist.BetaProportion: Family(_beta, _cross_beta),
 }

@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import log_ndtr
 
 from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_floats
@@ -15,6 +14,9 @@ from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.elementwise import method
+from jaxbayes.likelihoods.foreign import self_contained
+from jaxbayes.likelihoods.log_densities import log_prob
+from jaxbayes.likelihoods.tails import log_tail
 
 
 def censored(distribution: Any, *, lower: Any = None, upper: Any = None) -> "Censored":
@@ -48,7 +50,7 @@ def censored(distribution: Any, *, lower: Any = None, upper: Any = None) -> "Cen
     lower, upper = shared.as_limit(lower, "lower", -np.inf), shared.as_limit(upper, "upper", np.inf)
     shared.check_order(lower, upper)
     shape = shared.batch_shape(distribution=distribution.batch_shape, lower=lower, upper=upper)
-    return Censored(base, lower, upper, shape)
+    return Censored(self_contained(base), lower, upper, shape)
 
 
 class Censored(dist.Distribution):
@@ -95,7 +97,7 @@ class Censored(dist.Distribution):
 
     def between(self) -> Kernel:
         """The log-density between the limits, up to the constant that `log_masses` gives."""
-        kernel = _kernel(self.base_dist)
+        kernel = scalars.kernel(self.base_dist, log_prob)
         lower, upper = shared.ends(self.lower, self.upper)
         if kernel.discrete:
             lower, upper = jnp.floor(lower) + 1, jnp.ceil(upper) - 1
@@ -103,14 +105,14 @@ class Censored(dist.Distribution):
         return dataclasses.replace(kernel, lower=lower, upper=upper)
 
     def log_masses(self) -> tuple[Any, Any, Any]:
-        """The log probabilities of the two limits, and the log normaliser of the kernel."""
-        kernel = _kernel(self.base_dist)
+        """The kernel's log mass at the lower and at the upper limit, and in all."""
+        kernel = scalars.kernel(self.base_dist, log_prob)
         below, above = (
-            -np.inf if limit is None else _log_tail(self.base_dist, kernel, limit, side)
+            -np.inf if limit is None else log_tail(self.base_dist, kernel, limit, side)
             for limit, side in ((self.lower, -1), (self.upper, 1))
         )
         total = 0.0 if kernel.normalised else kernel.univariate().log_normalizer
-        return below - total, above - total, total
+        return below, above, total
 
     def log_prob(self, value: Any) -> Any:
         """The log-density between the limits, the log probability at them, and -inf beyond."""
@@ -131,7 +133,7 @@ class Censored(dist.Distribution):
 
     @method()
     def _log_prob(self, x: Any) -> Any:
-        kernel, (below, above, total) = _kernel(self.base_dist), self.log_masses()
+        kernel, (below, above, total) = scalars.kernel(self.base_dist, log_prob), self.log_masses()
         lower, upper = shared.ends(self.lower, self.upper)
         x = jnp.asarray(x, float_type())
         low, high = (
@@ -140,36 +142,12 @@ class Censored(dist.Distribution):
         )
         inside = (x >= jnp.maximum(lower, kernel.lower)) & (x <= jnp.minimum(upper, kernel.upper))
         safe = jnp.where(inside & ~low & ~high, x, scalars.interior(kernel.lower, kernel.upper))
-        value = jnp.where(inside, kernel.log_density(safe) - total, -jnp.inf)
-        return jnp.where(jnp.isnan(x), x, jnp.where(low, below, jnp.where(high, above, value)))
+        value = jnp.where(inside, kernel.log_density(safe), -jnp.inf)
+        value = jnp.where(low, below, jnp.where(high, above, value))
+        return jnp.where(jnp.isnan(x), x, value - total)
 
 
 def _as_single(limit: Any) -> Any:
     """A limit as data kept in float32 record it."""
     with np.errstate(over="ignore"):
         return limit.astype(np.float32).astype(limit.dtype)
-
-
-def _kernel(d: Any) -> Kernel:
-    return scalars.kernel(d)
-
-
-def _log_tail(d: Any, kernel: Kernel, limit: Any, side: int) -> Any:
-    """The log mass of the kernel at and beyond `limit`, on the upper side if `side` is 1."""
-    low, high = kernel.lower, kernel.upper
-    none = (limit > high if side > 0 else limit < low) | (limit == side * np.inf)
-    if not kernel.discrete:
-        none |= limit == (high if side > 0 else low)
-    limit = jnp.where(none, scalars.interior(low, high), limit)
-    if type(d) in (dist.Normal, dist.LogNormal):
-        y = limit if type(d) is dist.Normal else jnp.log(limit)
-        tail = log_ndtr(side * (d.loc - y) / d.scale, series_order=8)
-    elif type(d) in (dist.Exponential, dist.Weibull):
-        hazard = (
-            limit * d.rate if type(d) is dist.Exponential else (limit / d.scale) ** d.concentration
-        )
-        tail = -hazard if side > 0 else jnp.log(-jnp.expm1(-hazard))
-    else:
-        low, high = (jnp.maximum(low, limit), high) if side > 0 else (low, jnp.minimum(high, limit))
-        tail = dataclasses.replace(kernel, lower=low, upper=high).univariate().log_normalizer
-    return jnp.where(none, -jnp.inf, tail)

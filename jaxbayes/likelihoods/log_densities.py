@@ -16,7 +16,14 @@ from jax.scipy.special import gammaln
 
 from jaxbayes.core.linalg import divide
 from jaxbayes.core.precision import float_type
+from jaxbayes.core.scalars import named
+from jaxbayes.core.special import smooth_log_beta, smooth_log_peak
 from jaxbayes.core.supports import contains
+from jaxbayes.likelihoods.compounds import COMPOUNDS
+
+NEGATIVE_BINOMIALS = named(
+    "GammaPoisson", "NegativeBinomial2", "NegativeBinomialProbs", "NegativeBinomialLogits"
+)
 
 
 def log_density(d: Any, value: Array) -> Array:
@@ -27,6 +34,8 @@ def log_density(d: Any, value: Array) -> Array:
 def log_prob(d: Any, value: Array) -> Array:
     """The log-density of each event that lies in the support."""
     value = jnp.asarray(value, float_type())
+    if type(d) in COMPOUNDS:
+        return COMPOUNDS[type(d)](d, value, log_prob)
     stable = _STABLE.get(type(d))
     return d.log_prob(value) if stable is None else stable(d, value)
 
@@ -76,16 +85,37 @@ def _poisson_ratio(rate: Array, count: Array) -> Array:
 
 _poisson_ratio.defjvps(
     lambda d, _, rate, count: d * (divide(count, jnp.where(count == 0, 1, rate)) - 1),
-    lambda d, _, rate, count: d * jnp.where(count == 0, 0, jnp.log(rate / jnp.maximum(count, 1))),
+    lambda d, _, rate, count: (
+        d * jnp.log(divide(*(jnp.where(count == 0, 1, x) for x in (rate, count))))
+    ),
 )
 
 
-def _poisson(d: dist.Poisson, count: Array) -> Array:
-    large = jnp.maximum(count, 30)
-    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * large**2)) / large**2) / large**2) / large
-    stirling = -jnp.log(2 * math.pi * large) / 2 - series
-    peak = jnp.where(count > 30, stirling, _times_log(count, count) - count - gammaln(count + 1))
-    return _poisson_ratio(*jnp.broadcast_arrays(jnp.asarray(d.rate, count.dtype), count)) + peak
+def _smooth_poisson(rate: Any, count: Array) -> Array:
+    rate = jnp.asarray(rate, count.dtype)
+    return _poisson_ratio(*jnp.broadcast_arrays(rate, count)) + smooth_log_peak(count)
+
+
+def _negative_binomial(d: dist.GammaPoisson, k: Array) -> Array:
+    # As a ratio of Poisson terms, none of which cancels (Loader 2000).
+    size = jnp.asarray(d.concentration, k.dtype)
+    total, odds = size + k, divide(jnp.ones_like(size), d.rate)
+    share = divide(total, 1 + odds)
+    terms = _smooth_poisson(share, size) + _smooth_poisson(share * odds, k)
+    return terms - smooth_log_peak(total) - jnp.log1p(k / size)
+
+
+def _beta_binomial(d: dist.BetaBinomial, k: Array) -> Array:
+    a, b, rest = d.concentration1, d.concentration0, d.total_count - k
+    # Each pair of gamma functions has arguments that stay close as the counts grow.
+    terms = smooth_log_beta(a + b, d.total_count + 1) + jnp.log(a + b + d.total_count)
+    return terms - sum(smooth_log_beta(c, n + 1) + jnp.log(c + n) for c, n in ((a, k), (b, rest)))
+
+
+def _beta_negative_binomial(d: Any, k: Array) -> Array:
+    a, b = d.concentration1, d.concentration0
+    orders = -smooth_log_beta(d.n, k + 1) - jnp.log(d.n + k)
+    return orders + smooth_log_beta(a + k, b + d.n) - smooth_log_beta(a, b)
 
 
 def _trials(d: Any, successes: Array) -> Array:
@@ -104,7 +134,7 @@ def _bernoulli_logits(d: dist.BernoulliLogits, x: Array) -> Array:
 
 def _binomial(d: Any, k: Array) -> Array:
     n = jnp.asarray(d.total_count, k.dtype)
-    return _trials(d, k) + (gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+    return _trials(d, k) - (smooth_log_beta(k + 1, n - k + 1) + jnp.log1p(n))
 
 
 def _outcomes(d: Any, counts: Array) -> Array:
@@ -129,9 +159,38 @@ def _gamma(d: dist.Gamma, x: Array) -> Array:
     return power - scaled + jnp.log(d.rate) - gammaln(shape)
 
 
+def _beta(d: dist.Beta, x: Array) -> Array:
+    a, b = d.concentration1, d.concentration0
+    log_x = jnp.log(jnp.where((x == 0) & (a == 1), 1, x))
+    log_rest = jnp.log1p(-jnp.where((x == 1) & (b == 1), 0, x))
+    return (a - 1) * log_x + (b - 1) * log_rest - smooth_log_beta(a, b)
+
+
+def _student(d: dist.StudentT, x: Array) -> Array:
+    spread = jnp.log1p(divide(x - d.loc, d.scale) ** 2 / d.df)
+    normaliser = smooth_log_beta(d.df / 2, 0.5) + jnp.log(d.df) / 2 + jnp.log(d.scale)
+    return -(d.df + 1) / 2 * spread - normaliser
+
+
+def _kumaraswamy(d: dist.Kumaraswamy, x: Array) -> Array:
+    a, b = d.concentration1, d.concentration0
+    return (a - 1) * jnp.log(x) + (b - 1) * jnp.log(-jnp.expm1(a * jnp.log(x))) + jnp.log(a * b)
+
+
+def _power_law(d: dist.DoublyTruncatedPowerLaw, x: Array) -> Array:
+    # The normaliser holds sinh(y) / y, whose series takes over near an index of -1.
+    span, middle = jnp.log(divide(d.high, d.low)), (jnp.log(d.high) + jnp.log(d.low)) / 2
+    y = (d.alpha + 1) * span / 2
+    small = jnp.abs(y) < 0.1
+    size, square = jnp.where(small, 1, jnp.abs(y)), jnp.where(small, y, 0) ** 2
+    series = square * (1 / 6 - square * (1 / 180 - square * (1 / 2835 - square / 37800)))
+    log_sinhc = jnp.where(small, series, size + jnp.log(-jnp.expm1(-2 * size) / (2 * size)))
+    return d.alpha * (jnp.log(x) - middle) - middle - jnp.log(span) - log_sinhc
+
+
 _STABLE: dict[type, Callable[[Any, Array], Array]] = {
     dist.Normal: _normal,
-    dist.Poisson: _poisson,
+    dist.Poisson: lambda d, count: _smooth_poisson(d.rate, count),
     dist.BernoulliProbs: _trials,
     dist.BernoulliLogits: _bernoulli_logits,
     dist.BinomialProbs: _binomial,
@@ -142,4 +201,13 @@ _STABLE: dict[type, Callable[[Any, Array], Array]] = {
     dist.MultinomialProbs: _multinomial,
     dist.MultinomialLogits: _multinomial,
     dist.Gamma: _gamma,
+    dist.Chi2: _gamma,
+    dist.Beta: _beta,
+    dist.BetaProportion: _beta,
+    dist.BetaBinomial: _beta_binomial,
+    dist.StudentT: _student,
+    dist.Kumaraswamy: _kumaraswamy,
+    dist.DoublyTruncatedPowerLaw: _power_law,
+    **dict.fromkeys(NEGATIVE_BINOMIALS, _negative_binomial),
+    **dict.fromkeys(named("BetaNegativeBinomial"), _beta_negative_binomial),
 }

@@ -1,0 +1,163 @@
+"""The information of a scalar distribution, by quadrature of the score's covariance.
+
+That form needs neither a normaliser nor a second derivative, so it holds at a kink too.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from jaxbayes.core import scalars
+from jaxbayes.core.landmarks import landmarks
+from jaxbayes.core.precision import epsilon
+from jaxbayes.core.scalars import Kernel
+from jaxbayes.core.univariate import Univariate
+from jaxbayes.information.regularity import moving_edges, tail_excess
+from jaxbayes.likelihoods.censoring import Censored
+from jaxbayes.likelihoods.log_densities import log_prob
+
+_MOST_FACTORS = 8
+
+
+class Parts(NamedTuple):
+    """A distribution as a kernel, the log masses of its atoms, and the log of their total."""
+
+    kernel: Kernel
+    atoms: Array
+    log_total: Callable[[], Any]
+
+
+def parts_of(d: Any) -> Parts:
+    """Take a scalar distribution apart."""
+    if isinstance(d, Censored):
+        *atoms, total = d.log_masses()
+        kernel = dataclasses.replace(d.between(), shape=d.batch_shape)
+        return Parts(
+            kernel, jnp.stack([jnp.broadcast_to(a, d.batch_shape) for a in atoms]), lambda: total
+        )
+    kernel = dataclasses.replace(scalars.kernel(d, log_prob), shape=d.batch_shape)
+    return Parts(
+        kernel,
+        jnp.zeros((0, *d.batch_shape)),
+        lambda: 0.0 if kernel.normalised else kernel.univariate().log_normalizer,
+    )
+
+
+class Scores(NamedTuple):
+    """For each direction (first axis) and each element of the batch (last axes).
+
+    Attributes:
+        columns: A factor of the information, with the nodes on its second axis.
+        error: The root of the estimated error of the information's diagonal.
+        irregular: Whether the information doesn't exist.
+        broken: Whether the density can't be integrated. It has no first axis.
+    """
+
+    columns: Array
+    error: Array
+    irregular: Array
+    broken: Array
+
+
+def scores(
+    build: Callable[[Sequence[Array]], Any], numbers: list[Array], tangents: list[Array]
+) -> Scores:
+    """The information of `build(numbers)`, along the directions on each tangent's first axis."""
+
+    def along(fn: Callable[[Parts], Any]) -> Any:
+        def one(tangent: list[Array]) -> Any:
+            return jax.jvp(lambda x: fn(parts_of(build(x))), (numbers,), (tangent,))
+
+        return jax.vmap(one, out_axes=(None, 0))(tangents)
+
+    @jax.jit
+    def score(x: Array) -> Array:
+        return along(lambda p: jnp.broadcast_to(p.kernel.log_density(x), x.shape))[1]
+
+    def squares(x: Array) -> Array:
+        return (score(x) / units) ** 2
+
+    d = build(numbers)
+    parts, counts_events = parts_of(d), getattr(d, "lists_events", False)
+    count = len(tangents[0])
+    units = stop_gradient(
+        jnp.max(jnp.stack([jnp.abs(t).reshape(count, -1).max(1) for t in tangents]), 0)
+    )
+    units = jnp.where(units > 0, units, 1).reshape(count, *[1] * len(d.batch_shape))
+    density = parts.kernel.univariate(squares if count <= _MOST_FACTORS else None)
+    rule = density.rule
+    at_points = rule.evaluate(score)
+    weights, atom_weights = probabilities(density, parts.atoms, counts_events)
+    values = rule.extend(at_points)
+    if len(parts.atoms):
+        values = jnp.concatenate([values, jnp.moveaxis(along(lambda p: p.atoms)[1], 0, 1)])
+    log_weights = jnp.concatenate([weights, atom_weights])[:, None]
+    live = log_weights > -jnp.inf
+    values, roots = (
+        jnp.where(live, values, 0),
+        jnp.where(live, jnp.exp(jnp.where(live, log_weights, 0) / 2), 0),
+    )
+    mean = jnp.zeros(()) if counts_events else jnp.sum(roots**2 * values, 0)
+    columns = roots * (values - mean)
+
+    # The rest only judges the result. Scaled first, its squares fit in float32.
+    fixed, mean = stop_gradient((columns, mean))
+    scale = jnp.maximum(jnp.abs(fixed).max(0), epsilon() * jnp.abs(mean))
+    scale = jnp.where(scale > 0, scale, 1)
+    terms = (fixed / scale) ** 2
+    total, rounding = terms.sum(0), 16 * epsilon() * jnp.abs(mean) / scale
+    # A parameter that only scales the kernel leaves rounding noise, and no information.
+    columns = jnp.where(total > (8 * rounding) ** 2, columns, 0)
+    probes = rule.split(stop_gradient(at_points - mean) / scale)[1]
+    level = stop_gradient(density.log_normalizer - jax.nn.logsumexp(weights, 0))
+    excess = tail_excess(rule, probes, rule.split(terms[: len(weights)])[1].sum(0), level)
+    error = rule.error(terms[: len(weights)]) + excess + 2 * rounding * jnp.sqrt(total)
+    error += total * (density.error + 64 * epsilon())
+    edges = along(lambda p: _edges(p.kernel, density.lower.shape))
+    irregular = moving_edges(rule, *stop_gradient(edges)) | jnp.isinf(excess)
+    broken = jnp.isnan(density.log_normalizer)
+    return Scores(jnp.moveaxis(columns, 1, 0), scale * jnp.sqrt(error), irregular, broken)
+
+
+def probabilities(density: Univariate, atoms: Array, counts_events: bool) -> tuple[Array, Array]:
+    """The log weights of the nodes and of the atoms. A process's add up to its expected count."""
+    live = density.weights > 0
+    nodes = jnp.where(live, jnp.log(jnp.where(live, density.weights, 1)), -jnp.inf)
+    if counts_events:
+        return nodes + density.log_normalizer, atoms
+    if not len(atoms):
+        return nodes, atoms
+    total = jax.nn.logsumexp(jnp.concatenate([density.log_normalizer[None], atoms]), 0)
+    return nodes + (density.log_normalizer - total), atoms - total
+
+
+def _edges(kernel: Kernel, shape: tuple[int, ...]) -> Array:
+    """The bounds, and the points at which the kernel may jump."""
+    ends = jnp.stack(
+        [jnp.broadcast_to(jnp.asarray(x, float), shape) for x in (kernel.lower, kernel.upper)]
+    )
+    if kernel.discrete:
+        return ends
+    inner = landmarks(lambda x: jnp.broadcast_to(kernel.log_density(x), shape), *ends)
+    return jnp.concatenate([ends, inner])
+
+
+def mean_log_prob(truth: Any) -> Callable[[Any], Array]:
+    """The mean, under `truth`, of the log-density of another distribution of its family."""
+    parts, counts_events = parts_of(truth), getattr(truth, "lists_events", False)
+    density = parts.kernel.univariate()
+    weights = jnp.exp(jnp.concatenate(probabilities(density, parts.atoms, counts_events)))
+
+    def mean(d: Any) -> Array:
+        other, rule = parts_of(d), density.rule
+        values = rule.evaluate(lambda x: jnp.broadcast_to(other.kernel.log_density(x), x.shape))
+        values = jnp.concatenate([rule.extend(values), other.atoms])
+        total = jnp.exp(other.log_total()) if counts_events else other.log_total()
+        return jnp.sum(weights * jnp.where(weights > 0, values, 0), 0) - total
+
+    return mean
