@@ -114,6 +114,16 @@ def bench_one_large_sample():
         yield against_scipy(name, "500,000 points", *samples(500_000), target=1)
 
 
+def bench_samples_of_unequal_sizes():
+    # Each distance's p-value is remembered, so here the first call is the one to compare.
+    x, y = samples(9000)
+    yield against_scipy("kolmogorov_smirnov of two", "9,000 and 7,001 points", x, y[:7001])
+    x, y = samples(10_000, 200)
+    yield against_scipy(
+        "kolmogorov_smirnov of two", "10,000 × (200 and 151)", x, y[:, :151], target=2
+    )
+
+
 def bench_one_small_sample():
     for name in ("kolmogorov_smirnov", "pearson"):
         yield against_scipy(name, "50 points", *samples(50))

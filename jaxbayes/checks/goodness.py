@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxbayes.checks.nulls import merged, quadratic, supremum
 from jaxbayes.checks.samples import TestResult, as_sample, as_samples, like
 from jaxbayes.checks.uniforms import log_odds
-from jaxbayes.core.precision import is_eager, working_precision
+from jaxbayes.core.precision import working_precision
 from jaxbayes.summaries import ops
 from jaxbayes.summaries.runner import run
 
@@ -83,9 +82,7 @@ def _test(
         return like(run(two, x, y, axis=axis), x, y)
     x, axis = as_sample(x, "x", axis)
     with working_precision():
-        odds = log_odds(other, x)
-        on_host = is_eager() and not isinstance(x, jax.Array)
-        return like(run(one, np.asarray(odds) if on_host else odds, axis=axis), x)
+        return like(run(one, log_odds(other, x), axis=axis), x)
 
 
 def _excess(xp: Any, odds: Any) -> Any:

@@ -7,6 +7,7 @@ place is held as its log-odds, log P(X <= x) - log P(X > x).
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -16,10 +17,12 @@ from numpyro.distributions import transforms
 from jaxbayes.core import scalars
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.packing import Packed, pack
-from jaxbayes.core.precision import float_type
+from jaxbayes.core.precision import float_type, is_eager
 from jaxbayes.likelihoods.densities import over_batch
 from jaxbayes.likelihoods.foreign import self_contained
 from jaxbayes.likelihoods.log_densities import is_valid, log_prob
+
+_BLOCKS = (2**8, 2**12, 2**16)
 
 _WITH_ATOMS = (
     dist.Delta,
@@ -31,7 +34,10 @@ _WITH_ATOMS = (
 
 
 def log_odds(distribution: Any, x: Any) -> Any:
-    """The log-odds of a draw falling below each of `x`. Call it inside `working_precision`."""
+    """The log-odds of a draw falling below each of `x`: NumPy for NumPy, unless traced.
+
+    Call it inside `working_precision`.
+    """
     inner = _elementwise(distribution)
     name = type(inner).__name__
     if inner.event_shape:
@@ -44,7 +50,23 @@ def log_odds(distribution: Any, x: Any) -> Any:
     shape = distribution.shape()
     if len(shape) > x.ndim or any(a not in (1, b) for a, b in zip(shape[::-1], x.shape[::-1])):  # noqa: B905
         raise ValueError(f"distribution's shape {shape} doesn't broadcast to x's, {x.shape}.")
-    return _compiled(pack(self_contained(inner)), x)
+    packed = pack(self_contained(inner))
+    if isinstance(x, jax.Array) or not is_eager():
+        return _compiled(packed, x)
+    if inner.batch_shape or not x.size:
+        return np.asarray(_compiled(packed, x))
+    # Blocks of a few fixed sizes spare each new shape a compilation.
+    size = next((size for size in _BLOCKS if x.size <= size), _BLOCKS[-1])
+    flat, odds = x.reshape(-1), np.empty(x.size)
+    starts = range(0, x.size, size)
+    blocks = [_compiled(packed, _padded(flat[i : i + size], size)) for i in starts]
+    for i, block in zip(starts, blocks, strict=True):
+        odds[i : i + size] = np.asarray(block)[: x.size - i]
+    return odds.reshape(x.shape)
+
+
+def _padded(x: np.ndarray, size: int) -> np.ndarray:
+    return x if len(x) == size else np.concatenate([x, np.full(size - len(x), x[0])])
 
 
 def _elementwise(d: Any) -> Any:

@@ -136,7 +136,7 @@ def test_separated_samples_have_the_pvalue_of_two_orders(test):
 
 
 @pytest.mark.parametrize("test", [cramer_von_mises, anderson_darling])
-@pytest.mark.parametrize(("n", "m"), [(20, 25), (60, 60), (5, 600)])
+@pytest.mark.parametrize(("n", "m"), [(20, 25), (101, 101), (5, 251)])
 def test_two_larger_samples_reject_as_often_as_they_should(rng, test, n, m):
     levels = np.array([0.001, 0.01, 0.05, 0.5])
     pvalues = test(rng.random((40_000, n)), rng.random((40_000, m)), axis=1).pvalue
@@ -253,10 +253,10 @@ def test_an_invalid_traced_parameter_gives_nan():
     assert np.isnan(result).all()
 
 
-def test_new_values_compile_nothing(rng, no_compilation):
+def test_new_values_and_lengths_compile_nothing(rng, no_compilation):
     anderson_darling(rng.normal(size=17), dist.Normal(0.0, 1.0))
     with no_compilation():
-        result = anderson_darling(rng.normal(size=17), dist.Normal(1.0, 2.0))
+        result = anderson_darling(rng.normal(size=33), dist.Normal(1.0, 2.0))
     assert pickle.loads(pickle.dumps(result)) == result
 
 

@@ -59,8 +59,8 @@ def _spearman_table(n: int) -> np.ndarray:
     """The two-sided log p, with no ties, for half a sum of squared differences of 0, 1, ...
 
     Up to n = 14 it is all counted. Past that the far tail is, and the rest is the beta distribution
-    with the exact variance and kurtosis, bent to meet the count. The shape of the bend was fitted to
-    importance samples.
+    with the exact variance and kurtosis, bent to meet the count. The shape of the bend is fitted
+    to importance samples.
     """
     from scipy.special import betainc
 
@@ -89,7 +89,7 @@ def _permutations(n: int) -> np.ndarray:
 
 
 def _enumerated(xp: Any, x: Any, y: Any, wanted: Any) -> Any:
-    """The share of pairings that are as far from zero. Centred ranks are halves, so sums are exact."""
+    """The share of pairings that are as far from zero. Ranks are halves, so sums are exact."""
     n = x.shape[1]
     x, y = x - (n + 1) / 2, y - (n + 1) / 2
 

@@ -8,9 +8,6 @@ import numpy as np
 
 from jaxbayes.checks.nulls import counting, quadratic
 
-COUNTED_UP_TO = 10_000
-"""The largest product of the two sizes for which every order is counted."""
-
 LISTED_UP_TO = 200_000
 """The most orders whose statistics are listed one by one. Past it, they are counted in bins."""
 
@@ -20,9 +17,9 @@ _ANDERSON_DARLING_VARIANCE = 2 * (math.pi**2 - 9) / 3
 def cramer_von_mises(xp: Any, statistic: Any, n: int, m: int) -> Any:
     """P(T >= statistic), for Anderson's (1962) T."""
     total, small = n + m, _small(n, m)
-    if n * m <= COUNTED_UP_TO and (small or max(n, m) < 30):
+    if _is_countable(n, m) and (small or max(n, m) < 30):
         u = n * m * (total * statistic + (4 * n * m - 1) / 6)
-        return _cramer_von_mises_table(n, m).pvalue(xp, u)
+        return _cramer_von_mises_table(max(n, m), min(n, m)).pvalue(xp, u)
     variance = (total + 1) * (4 * n * m * total - 3 * (n * n + m * m) - 2 * n * m)
     variance /= 180 * total**2 * n * m
     wanted = 1 / 45 - (1 / (60 * small) if small else 0)
@@ -32,8 +29,8 @@ def cramer_von_mises(xp: Any, statistic: Any, n: int, m: int) -> Any:
 
 def anderson_darling(xp: Any, statistic: Any, n: int, m: int) -> Any:
     """P(A² >= statistic), for Scholz and Stephens's (1987) midrank statistic, not standardised."""
-    if n * m <= COUNTED_UP_TO:
-        return _anderson_darling_table(n, m).pvalue(xp, statistic)
+    if _is_countable(n, m):
+        return _anderson_darling_table(max(n, m), min(n, m)).pvalue(xp, statistic)
     small = _small(n, m)
     wanted = _ANDERSON_DARLING_VARIANCE + ((10 - math.pi**2) / small if small else 0)
     matched = 1 + (statistic - 1) * math.sqrt(wanted) / anderson_darling_std(n, m)
@@ -55,6 +52,11 @@ def anderson_darling_std(n: int, m: int) -> float:
     return math.sqrt(np.polyval(cubic, total) / ((total - 1) * (total - 2) * (total - 3)))
 
 
+def _is_countable(n: int, m: int) -> bool:
+    """Whether every order of the two samples can be counted in a fraction of a second."""
+    return n * m <= 10_000 and max(n, m) <= 250
+
+
 def _small(n: int, m: int) -> int | None:
     """Against a large sample, a small one's statistic is nearly its one-sample statistic."""
     return min(n, m) if min(n, m) < quadratic.SMALL else None
@@ -74,14 +76,14 @@ class _Table(NamedTuple):
 
 
 def _counted(first: np.ndarray, second: np.ndarray, unit: int = 0) -> _Table:
-    """The distribution of a sum along the merged samples, whose terms may be multiples of `unit`."""
+    """The distribution of a sum along the merged samples, of multiples of `unit` if given."""
     n, m = len(first), second.shape[1]
     orders = math.comb(n + m, n)
     if orders <= LISTED_UP_TO:
         sums = np.sort(counting.every_interleaving(first, second))
         return _Table(sums * (1 + 1e-12), np.arange(orders, 0, -1) / orders)
     greatest = first[:, 0].sum() + second[-1].sum()
-    step = max(unit, greatest / min(2**18, 4e8 / (n * m)))
+    step = max(unit, greatest / min(2**18, 3e8 / (n * m)))
 
     def rounded(terms: np.ndarray, axis: int) -> np.ndarray:
         # Running totals are rounded, so that errors don't pile up along a run from one sample.

@@ -49,7 +49,7 @@ def _tail(transform: Callable[[Any], Any], rate: float, x: np.ndarray) -> np.nda
     """exp(rate x) times the function whose integral against exp(s x) is `transform(s) / s`.
 
     For `transform(s)` = E[exp(s X)] - 1 that function is P(X > x). The inversion is along Talbot's
-    contour (Weideman 2006), moved to the first singularity, `rate`, so that small tails are precise.
+    contour (Weideman 2006), moved to the first singularity, `rate`, to keep small tails precise.
     """
     angle = -np.pi * (np.arange(16) + 0.5) / 16
     cotangent = 1 / np.tan(0.6407 * angle)
@@ -148,7 +148,7 @@ def _anderson_darling(n: int | None) -> Curve:
     x = np.geomspace(0.03, 750, 300)
     log_p = np.log(_tail(moments, 1, x)) - x
     if n is not None:
-        # Far out, p is exactly (2 y / 3)^(1/2) times the limit's. The rest is fitted to the integral.
+        # Far out, p is (2 y / 3)^(1/2) times the limit's. The rest is fitted to the integral.
         y, remainder = x / n, CubicSpline(*_REMAINDER)(np.minimum(x, 4))
         log_p += np.log1p(0.9 * y + (2 * y / 3) ** 3) / 6 + remainder / n
     return curve((x, log_p), slope=-1)
@@ -157,7 +157,7 @@ def _anderson_darling(n: int | None) -> Curve:
 def _integrated(
     cost: Callable[[float, np.ndarray], np.ndarray], n: int, least: float, tops: list[float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Values of a statistic that is `least` plus a sum of costs, and log p: the body, then the tail."""
+    """A statistic that is `least` plus a sum of costs, and its log p: body first, then tail."""
     (near, body), (far, tail) = (
         counting.over_order_statistics(cost, n, top, max(640, 4096 // n), 1024) for top in tops
     )
