@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from jaxbayes.summaries import ops
 
-_FIRST_LAGS = 16
+_FIRST_LAGS = 12
 _PIECE = 2048
 
 
@@ -18,15 +18,27 @@ def effective_size(xp: Any, chains: Any) -> Any:
     means = chains.mean(axis=2, keepdims=True)
     between = means.var(axis=1, ddof=1)
     if xp is np and n > 4 * _FIRST_LAGS:
-        # Good chains forget within a few lags, which cost much less than a transform.
-        time, ended = _time(np, _first_lags(chains, means), between, n)
-        if not ended.all():
-            slow = ~ended
-            time[slow] = _time(np, _all_lags(np, chains[slow] - means[slow]), between[slow], n)[0]
+        time = _time_by_stages(chains, means, between)
     else:
-        time = _time(xp, _all_lags(xp, chains - means), between, n)[0]
+        time = _time(xp, _by_transform(xp, chains, means, n), between, n)[0]
     # Antithetic chains can have a time near zero, or below it.
     return count * n / xp.maximum(time, 1 / math.log10(count * n))[:, None]
+
+
+def _time_by_stages(chains: np.ndarray, means: np.ndarray, between: np.ndarray) -> np.ndarray:
+    """Most sequences end early, so each row takes only as many lags as it turns out to need."""
+    n = chains.shape[2]
+    probe = chains[:, 0, :256] - means[:, 0]
+    power = np.vecdot(probe, probe)
+    quick = np.count_nonzero(np.vecdot(probe[:, 1:], probe[:, :-1]) > power / 2) <= len(probe) / 2
+    first = _by_products(chains, means) if quick else _by_transform(np, chains, means, n // 4)
+    time, ended = _time(np, first, between, n)
+    for lags in (n // 4, n) if quick else (n,):
+        slow = ~ended
+        if slow.any():
+            covariances = _by_transform(np, chains[slow], means[slow], lags)
+            time[slow], ended[slow] = _time(np, covariances, between[slow], n)
+    return time
 
 
 def _time(xp: Any, covariances: Any, between: Any, n: int) -> tuple[Any, Any]:
@@ -46,17 +58,24 @@ def _time(xp: Any, covariances: Any, between: Any, n: int) -> tuple[Any, Any]:
     return xp.where((variance + between)[:, 0] == 0, 1, time), ~(floor[:, -1] > 0)
 
 
-def _all_lags(xp: Any, centered: Any) -> Any:
+def _by_transform(xp: Any, chains: Any, means: Any, lags: int) -> Any:
+    """The mean autocovariance of each row's chains, at the first `lags` lags."""
     import scipy.fft
 
-    _, count, n = centered.shape
-    fft, size = scipy.fft if xp is np else xp.fft, scipy.fft.next_fast_len(2 * n, real=True)
-    spectrum = fft.rfft(centered, size)
-    power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
-    return fft.irfft(power, size)[:, :n] / (count * n)
+    rows, count, n = chains.shape
+    size = scipy.fft.next_fast_len(n + lags, real=True)
+    if xp is not np:
+        spectrum = xp.fft.rfft(chains - means, size)
+        power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
+        return xp.fft.irfft(power, size)[:, :lags] / (count * n)
+    padded = np.zeros((rows, count, size), chains.dtype)
+    np.subtract(chains, means, out=padded[..., :n])
+    parts = scipy.fft.rfft(padded).view(chains.dtype)
+    squares = np.einsum("rcf,rcf->rf", parts, parts)
+    return scipy.fft.irfft(squares[:, ::2] + squares[:, 1::2], size)[:, :lags] / (count * n)
 
 
-def _first_lags(chains: np.ndarray, means: np.ndarray) -> np.ndarray:
+def _by_products(chains: np.ndarray, means: np.ndarray) -> np.ndarray:
     """Dot products of the chains laid end to end, with zeros between, in pieces that fit L1."""
     rows, count, n = chains.shape
     length = count * (n + _FIRST_LAGS)

@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import math
 import os
 import threading
@@ -15,7 +16,7 @@ import numpy as np
 _BLOCK = 2**21
 """Bytes in a block: few enough to stay in cache, and enough to hide Python's overhead."""
 
-_SMALLEST_BLOCK = 2**18
+_SMALLEST_BLOCK = 2**20
 
 _IN_FLIGHT = 2**24
 """The most draws that the threads hold between them, unless two sets alone are more."""
@@ -31,6 +32,12 @@ def cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Beyond this, threads mostly wait for the interpreter's lock.
     return min(usable or 1, 16)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Until glibc has seen a large array freed, each block's temporaries fault in fresh pages."""
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def on_threads(fn: Callable[[Any], Any], items: Sequence[Any], limit: int = 16) -> list[Any]:
@@ -76,7 +83,7 @@ def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[
         row = arrays[0][None]
         row.setflags(write=False)
         leaves, tree = jax.tree_util.tree_flatten(statistic(row))
-        return tree.unflatten([y[0] for y in leaves])
+        return jax.tree_util.tree_unflatten(tree, [y[0] for y in leaves])
     kept = ndim - len(axes)
     order = [*(i for i in range(ndim) if i not in axes), *axes]
     views = [None if x is None else x.transpose(order) for x in arrays]
@@ -93,7 +100,7 @@ def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[
         return statistic(*(read and read(start, stop) for read in readers))
 
     if rows <= 1 or rows * row_bytes <= _SMALLEST_BLOCK:
-        return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:])[()], block(0, rows))
+        return jax.tree.map(lambda y: y[:rows].reshape(sets + y.shape[1:])[()], block(0, rows))
     # Many threads take smaller blocks, so that together they hold a small part of the input.
     size = min(max(rows * row_bytes // (16 * cores()), _SMALLEST_BLOCK), _BLOCK)
     step = max(1, size // row_bytes)
@@ -109,7 +116,8 @@ def _reader(x: np.ndarray, sets: tuple[int, ...]) -> Callable[[int, int], np.nda
     draws = x.shape[len(sets) :]
     length = math.prod(draws)
     if not math.prod(sets):
-        return lambda start, stop: np.zeros((0, length), x.dtype.newbyteorder("="))
+        # A stand-in shows the shapes of the results, so no statistic need handle zero rows.
+        return lambda start, stop: np.ones((1, length), x.dtype.newbyteorder("="))
     if x.shape[: len(sets)] != sets:
         x = np.broadcast_to(x, sets + draws)
     try:

@@ -93,7 +93,9 @@ class Chains:
 
     def _split_rhat(self, halves: Any) -> Any:
         means = halves.mean(axis=2, keepdims=True)
-        within = ((halves - means) ** 2).mean(axis=(1, 2))[:, None] * self.half / (self.half - 1)
+        deviations = halves - means
+        deviations *= deviations
+        within = deviations.mean(axis=(1, 2))[:, None] * self.half / (self.half - 1)
         return self.xp.sqrt(means.var(axis=1, ddof=1) / within + (self.half - 1) / self.half)
 
 

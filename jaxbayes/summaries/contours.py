@@ -128,7 +128,7 @@ def _contours(xp: Any, x: Any, y: Any, *rest: Any, probs: tuple[float, ...], siz
         for along_y in [1 - abs(b.position - b.index - j)]
         for i in (0, 1)
     ]
-    counts = sum(ops.histogram(cell, mass * part, size**2) for cell, part in corners)
+    counts: Any = sum(ops.histogram(cell, mass * part, size**2) for cell, part in corners)
     spreads = first.average(a.deviation**2) * first.average(b.deviation**2)
     correlation = first.average(a.deviation * b.deviation) / xp.sqrt(spreads)
     smooth = _smoother(xp, a.bandwidth, b.bandwidth, correlation, size)

@@ -83,7 +83,9 @@ def mcse(
     """
     check_choice(kind, "kind", _ERRORS)
     error = _of_kind("mcse", kind, prob)
-    return over_chains(draws, group_by_chain, lambda sets, n: sets.located(error(sets, n)))
+    return over_chains(
+        draws, group_by_chain, lambda sets, n: sets.located(error(sets, n), spread=True)
+    )
 
 
 def rhat_and_ess(draws: Any) -> tuple[Any, Any]:

@@ -36,6 +36,9 @@ def narrowest(xp: Any, starts: Any, ends: Any) -> tuple[Any, Any]:
     if widths.dtype.kind == "i":
         # A difference of signed integers may wrap around. Unsigned, it is right again.
         widths = widths.view(f"u{widths.dtype.itemsize}")
+    if xp is np and len(widths) == 1:
+        at = widths.argmin()
+        return starts[:, at, None], ends[:, at, None]
     best = widths.argmin(axis=1, keepdims=True)
     return ops.take(starts, best), ops.take(ends, best)
 
@@ -67,10 +70,12 @@ class Empirical:
     ) -> None:
         self.xp, self.is_weighted = xp, weights is not None
         self.is_discrete = x.dtype.kind in "biu"
-        x = ops.floats(x)
+        x = ops.compact(ops.floats(x))
         self.lower, self.upper, self.period = (
             None if value is None else value.astype(x.dtype) for value in (lower, upper, period)
         )
+        if xp is np and weights is not None and weights.strides[0] == 0:
+            weights = weights[:1]  # Shared by all rows, so prepared once.
         if omit:
             present = ~xp.isnan(x) if present is None else present & ~xp.isnan(x)
         if present is not None:
@@ -86,7 +91,7 @@ class Empirical:
             weights = weights / weights.max(axis=1, keepdims=True)
             unusable = ~(weights.min(axis=1, keepdims=True) >= 0)
         if period is not None:
-            x = self._unwrapped(x, weights)
+            x = self._unwrapped(x, weights, self.period)
         self.unsorted, self.weights = x, weights
         self.least, self.greatest = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
         self.missing = xp.isnan(self.greatest)
@@ -239,8 +244,8 @@ class Empirical:
         """Shares of the weight that differ by less than this are taken as equal."""
         return 1e-10 if self.xp is np or jax.config.jax_enable_x64 else 3e-7
 
-    def _unwrapped(self, x: Any, weights: Any) -> Any:
-        xp, turn = self.xp, self.period
+    def _unwrapped(self, x: Any, weights: Any, turn: Any) -> Any:
+        xp = self.xp
         self._origin = x.min(axis=1, keepdims=True)
         angle = (x - self._origin) * (2 * np.pi / turn)
         weights = 1 if weights is None else weights

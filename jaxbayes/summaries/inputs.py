@@ -29,9 +29,14 @@ class Draws(NamedTuple):
     sample_axes: int = 0
     dims: tuple[Any, ...] = ()
 
-    def with_unit(self, result: Any, power: int = 1) -> Any:
-        """Give a result the unit of the draws."""
-        return result if self.unit is None else result * self.unit**power
+    def with_unit(self, result: Any, power: int | None = None) -> Any:
+        """Give a result the unit of the draws, or a power of the unit of their differences."""
+        if self.unit is None:
+            return result
+        if power is None:
+            return result * self.unit
+        # Two AB magnitudes differ by plain magnitudes.
+        return result * getattr(self.unit, "function_unit", self.unit) ** power
 
 
 def map_draws(fn: Callable[[str, Any], Any], samples: Any) -> Any:

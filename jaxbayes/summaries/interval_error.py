@@ -41,7 +41,8 @@ def hpd_mcse(draws: Any, prob: Any = 0.95, *, group_by_chain: bool | None = None
 
     def of_draws(sets: Sets, chains: int) -> Interval:
         levels.warn_if_few(sets)
-        return Interval(*map(sets.located, levels.run(sets, _errors, chains=chains)))
+        errors = levels.run(sets, _errors, chains=chains)
+        return Interval(*(sets.located(error, spread=True) for error in errors))
 
     return over_chains(draws, group_by_chain, of_draws)
 

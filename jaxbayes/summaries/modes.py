@@ -134,10 +134,13 @@ def _commonest(estimate: Spacings) -> list[Any]:
 
 def _peak(estimate: Spacings) -> list[Any]:
     xp, draws, edges, (level, error) = estimate.xp, estimate.draws, estimate.edges, estimate.fit
-    best, last = level.argmax(axis=1, keepdims=True), level.shape[1] - 1
+    # A few repeated draws far out can make a tall spike, but a very uncertain one.
+    best = (level - 10 * xp.maximum(error - 0.25, 0)).argmax(axis=1, keepdims=True)
+    last = level.shape[1] - 1
     left, top, right = (ops.take(level, xp.clip(best + i, 0, last)) for i in (-1, 0, 1))
     bend = 2 * top - left - right
-    peak = ops.interpolate(edges, best + 0.5 + (right - left) / xp.where(bend > 0, 2 * bend, 1))
+    offset = xp.clip((right - left) / xp.where(bend > 0, 2 * bend, 1), -0.5, 0.5)
+    peak = ops.interpolate(edges, best + 0.5 + offset)
     if draws.lower is None:
         return [peak]
     # A bound is the mode if the density stays level with the top all the way to it. The less

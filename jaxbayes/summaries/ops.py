@@ -33,11 +33,16 @@ def floats(x: Any) -> Any:
     return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
 
 
+def compact(x: Any) -> Any:
+    """`x` with no gaps in memory. The runner leaves a lone long row where it lies."""
+    return np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
+
+
 def take(x: Any, index: Any) -> Any:
     """`x[row, index[row]]` for each row. Indices must lie in [0, n)."""
     if not isinstance(x, np.ndarray):
         return jnp.take_along_axis(x, index, axis=1, mode="clip")
-    if len(x) == 1 or (x.strides[0] == 0 and len(index) == len(x) > 0):
+    if len(x) == 1 or (x.strides[0] == 0 and len(index) == len(x)):
         return x[0][index]
     if x.flags.c_contiguous:
         return x.ravel().take(index + _offsets(x), mode="clip")
@@ -62,8 +67,8 @@ def sort(x: Any) -> Any:
 def sort_with_order(x: Any) -> tuple[Any, Any]:
     """Sorted rows, and the indices that sort them."""
     if not isinstance(x, np.ndarray):
-        order = jnp.argsort(x, axis=1)
-        return take(x, order), order
+        indices = jnp.argsort(x, axis=1)
+        return take(x, indices), indices
     # NumPy sorts integers much faster than it finds an order. Non-negative floats are ordered as
     # their bits are, so the last bits can carry the index. Rows that this upsets are mended.
     mask = (1 << x.shape[1].bit_length()) - 1
@@ -89,7 +94,7 @@ def tails(x: Any, count: int, *, consume: bool = False) -> tuple[Any, Any]:
     n = x.shape[1]
     if not isinstance(x, np.ndarray):
         return _tails_on_device(x, count)
-    if n >= _SIFT_FROM and 8 * count < n and len(x):
+    if n >= _SIFT_FROM and 8 * count < n:
         low, high = zip(*(_sifted_tails(row, count) for row in x), strict=True)
         return np.stack(low), np.stack(high)
     x = x if consume and x.flags.writeable else x.copy()

@@ -14,8 +14,8 @@ from jaxbayes.summaries.sets import Options, Sets, by_name
 from jaxbayes.summaries.table import Row, Summary
 
 _MOST_CHAINS = 64
-_WITH_UNIT = 7
-"""The fields of a `Row` before this one are on the scale of the draws."""
+_LOCATIONS = "mean", "median", "hpd_lower", "hpd_upper"
+_SPREADS = "std", "mcse_mean", "mcse_std"
 
 
 def summary(
@@ -59,20 +59,27 @@ def summary(
     named = named_draws(draws)
     options.check_names(list(named))
     given = weights if log_weights is None else log_weights
-    weight_shape = None if given is None else as_array(given, "weights").shape
+    weight_shape = () if given is None else as_array(given, "weights").shape
+    # One weight for each of many rows shows that the rows are draws, not chains.
+    by_row = group_by_chain is None and len(weight_shape) == 1 and weight_shape[0] > _MOST_CHAINS
     rows = {}
     for name, leaf in named.items():
-        flat = group_by_chain is None and weight_shape == leaf.values.shape[:1]
+        flat = by_row and weight_shape == leaf.values.shape[:1]
         axes = chain_axes(name, leaf, False if flat else group_by_chain, _MOST_CHAINS)
         sets = Sets(name, leaf, options._replace(axis=axes))
         levels.warn_if_few(sets)
-        row = levels.run(sets, _row, chains=sets.size // leaf.values.shape[axes[-1]])
-        rows[name] = Row(*map(sets.located, row[:_WITH_UNIT]), *row[_WITH_UNIT:])
+        row = Row(*levels.run(sets, _row, chains=sets.size // leaf.values.shape[axes[-1]]))
+        rows[name] = row._replace(
+            **{
+                f: sets.located(getattr(row, f), spread=f in _SPREADS)
+                for f in _LOCATIONS + _SPREADS
+            }
+        )
     return Summary(rows, prob, {name: by_name(bounds, name) for name in rows})
 
 
 def _row(draws: Empirical, prob: Any, chains: int) -> tuple[Any, ...]:
-    xp, unknown = draws.xp, draws.least * np.nan
+    xp, unknown = draws.xp, draws.xp.full_like(draws.least, np.nan)
     mcse_mean = mcse_std = ess_bulk = ess_tail = rhat = unknown
     if draws.is_weighted:
         ess_bulk = draws.effective_size

@@ -26,11 +26,11 @@ def ranks(xp: Any, x: Any) -> Any:
 
 def normal_scores(ordered: Any, order: Any) -> Any:
     """Blom's normal score of each entry's rank, from the results of `ops.sort_with_order`."""
-    table = _score_table if ordered.shape[1] <= 2**17 else _score_table.__wrapped__
+    table = _score_table if ordered.shape[1] <= 2**21 else _score_table.__wrapped__
     return ops.unsort(_by_rank(ordered, table(ordered.shape[1], ordered.dtype)), order)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=3)
 def _score_table(n: int, dtype: np.dtype) -> np.ndarray:
     from scipy.special import ndtri
 
@@ -55,8 +55,8 @@ def _by_rank(ordered: Any, table: Any) -> Any:
     if tied.size:
         starts = np.flatnonzero(np.diff(tied, prepend=-2) > 1)
         lengths = np.diff(starts, append=tied.size)
-        first = tied[starts]
-        shared = table[2 * (first % n) + lengths]
+        heads = tied[starts]
+        shared = table[2 * (heads % n) + lengths]
         result.ravel()[tied] = np.repeat(shared, lengths)
-        result.ravel()[first + lengths] = shared
+        result.ravel()[heads + lengths] = shared
     return result

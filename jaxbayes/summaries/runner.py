@@ -49,9 +49,9 @@ def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: A
         array([2., 2.])
     """
     axes = (0,) if axis == (0,) else normalize_axis_tuple(axis, arrays[0].ndim)
-    if all(x is None or isinstance(x, np.ndarray) for x in arrays):
-        return in_blocks(functools.partial(statistic, np, **options), arrays, axes)
     given = [x for x in arrays if x is not None]
+    if set(map(type, given)) == {np.ndarray}:
+        return in_blocks(functools.partial(statistic, np, **options), arrays, axes)
     job = _Job(statistic, tuple(options.items()), axes, tuple(x is not None for x in arrays))
     if not any(map(is_traced, given)):
         return _concrete(job, given)
@@ -87,6 +87,7 @@ class _Job:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
 def _on_device(job: _Job, *arrays: Any) -> Any:
     count = len(job.axes)
     moved = [jnp.moveaxis(x, job.axes, range(-count, 0)) for x in arrays]
@@ -95,7 +96,9 @@ def _on_device(job: _Job, *arrays: Any) -> Any:
     rows = math.prod(sets)
     blocks = [jnp.broadcast_to(x, (*sets, x.shape[-1])).reshape(rows, x.shape[-1]) for x in moved]
     chunk = max(1, _DEVICE_CHUNK // max(x.shape[1] for x in blocks))
-    if rows <= chunk:
+    if not rows:
+        result = job.apply(jnp, *(jnp.ones((1, x.shape[1]), x.dtype) for x in blocks))
+    elif rows <= chunk:
         result = job.apply(jnp, *blocks)
     else:
         result = jax.lax.map(
@@ -103,7 +106,7 @@ def _on_device(job: _Job, *arrays: Any) -> Any:
             blocks,
             batch_size=chunk,
         )
-    return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:]), result)
+    return jax.tree.map(lambda y: y[:rows].reshape(sets + y.shape[1:]), result)
 
 
 def _native(x: np.ndarray) -> np.ndarray:
@@ -124,8 +127,7 @@ def _concrete(job: _Job, arrays: Sequence[Any]) -> Any:
     return jax.device_put(result, min(first.devices(), key=id) if first.committed else None)
 
 
-# A primitive of our own, because `vmap` of a bare callback transposes its input first, and
-# `platform_dependent` would compile the routes that aren't taken into every derivative.
+# A primitive of our own, because `vmap` of a bare callback transposes its input first.
 _statistic_p = Primitive("jaxbayes_statistic")
 _statistic_p.multiple_results = True
 

@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution
 
 from jaxbayes.core.arguments import as_array, as_floats, check_choice, is_traced
 from jaxbayes.summaries import ops
+from jaxbayes.summaries.blocks import keep_freed_memory
 from jaxbayes.summaries.empirical import Empirical
 from jaxbayes.summaries.inputs import Draws, map_draws, require_draws
 from jaxbayes.summaries.runner import along, run
@@ -43,7 +44,8 @@ class Options(NamedTuple):
             return of_distribution(leaf)
 
         result = map_draws(visit, samples)
-        self.check_names(names)
+        if self.bounds is not None or self.period is not None:
+            self.check_names(names)
         return result
 
     def check_names(self, names: list[str]) -> None:
@@ -96,10 +98,13 @@ class Sets:
     @property
     def is_plain(self) -> bool:
         """Whether every draw counts alike, on the whole real line."""
-        return self.nan_policy == "propagate" and all(x is None for x in self.operands)
+        unweighted = self.draws.present is self.weights is None
+        return unweighted and self.lower is self.period is None and self.nan_policy == "propagate"
 
     def run(self, statistic: Callable[..., Any], vector: Any = None, **options: Any) -> Any:
         """Apply `statistic(empirical, **options)`, or `statistic(empirical, vector, **options)`."""
+        if self.values.size > 2**16:
+            keep_freed_memory()
         if vector is not None:
             vector = along(vector, self.axes, self.values.ndim)
         result, outside, missing = run(
@@ -116,11 +121,11 @@ class Sets:
             raise ValueError(f"{self.name} holds NaN. nan_policy='omit' leaves such draws out.")
         return result
 
-    def located(self, result: Any) -> Any:
+    def located(self, result: Any, *, spread: bool = False) -> Any:
         """A result on the scale of the draws, in their precision and with their unit."""
         if self.values.dtype.itemsize == 2 and self.values.dtype.kind not in "iu":
             result = result.astype(self.values.dtype.newbyteorder("="))
-        return self.draws.with_unit(result)
+        return self.draws.with_unit(result, 1 if spread else None)
 
     def _per_set(self, value: Any, option: str) -> Any:
         if self.draws.unit is not None and hasattr(value, "unit"):

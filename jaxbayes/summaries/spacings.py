@@ -75,6 +75,8 @@ class Spacings:
         """The share of the weight below each sorted draw's value, and up to and including it."""
         xp, x, cdf = self.xp, self.draws.x, self.draws.cdf
         first = x != ops.shifted(x, np.nan)
+        if xp is np and first.all():
+            return ops.shifted(cdf, 0), cdf
         last = xp.roll(first, -1, axis=1)
         below = ops.running_max(xp.where(first, ops.shifted(cdf, 0), 0))
         return below, -ops.running_max(xp.where(last, -cdf, -1), reverse=True)
@@ -90,6 +92,10 @@ class Spacings:
     def value_at(self, shares: Any) -> Any:
         """Quantiles that spread tied draws between their neighbours, and run on to a near bound."""
         xp, draws, x = self.xp, self.draws, self.draws.x
+        if xp is not np or np.isinf(x[:, [0, -1]]).any():
+            least = xp.where(x > -np.inf, x, np.inf).min(axis=1, keepdims=True)
+            greatest = xp.where(x < np.inf, x, -np.inf).max(axis=1, keepdims=True)
+            x = xp.where(x < least, least, xp.where(x > greatest, greatest, x))
         below, through = self.steps
         middle = xp.where(x == x[:, :1], 0, xp.where(x == x[:, -1:], 1, (below + through) / 2))
         shares = xp.broadcast_to(shares, (len(x), shares.shape[-1]))
@@ -127,7 +133,7 @@ class Spacings:
         )
         fits = (raw @ design.smoothers.reshape(-1, len(mass)).T).reshape(len(raw), -1, len(mass))
         # The deviance of a gamma-distributed width: a wide gap is telling, a chance clump less so.
-        excess = xp.minimum(fits - raw[:, None], 5)
+        excess = xp.clip(fits - raw[:, None], -1.5, 5)
         deviance = 2 * (xp.expm1(excess) - excess) * mass / noise[..., None]
         risks = deviance + _CAUTION * design.leverage
         # From fine to coarse, each smoother takes over where its risk is the lesser nearby.

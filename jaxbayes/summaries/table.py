@@ -120,7 +120,9 @@ class Summary(Mapping[str, Row]):
 
     def _columns(self) -> dict[str, np.ndarray]:
         return {
-            field: np.concatenate([np.asarray(row[i]).ravel() for row in self.values()] or [[]])
+            field: np.concatenate(
+                [np.asarray(row[i]).ravel() for row in self.values()] or [np.empty(0)]
+            )
             for i, field in enumerate(Row._fields)
         }
 
