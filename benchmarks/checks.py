@@ -10,6 +10,7 @@ from scipy import stats
 
 from benchmarks.harness import close, race
 from jaxbayes import checks
+from jaxbayes.checks.nulls import supremum
 
 NORMAL = dist.Normal(0.0, 1.0)
 
@@ -115,12 +116,17 @@ def bench_one_large_sample():
 
 
 def bench_samples_of_unequal_sizes():
-    # Each distance's p-value is remembered, so here the first call is the one to compare.
+    def afresh(test):
+        # Each distance's p-value is remembered, which would flatter a repeat of the same data.
+        return lambda x, y: (supremum._known.cache_clear(), test(x, y))[1]
+
     x, y = samples(9000)
-    yield against_scipy("kolmogorov_smirnov of two", "9,000 and 7,001 points", x, y[:7001])
+    yield against_scipy(
+        "kolmogorov_smirnov of two", "9,000 and 7,001 points", x, y[:7001], route=afresh, target=1
+    )
     x, y = samples(10_000, 200)
     yield against_scipy(
-        "kolmogorov_smirnov of two", "10,000 × (200 and 151)", x, y[:, :151], target=2
+        "kolmogorov_smirnov of two", "10,000 × (200 and 151)", x, y[:, :151], route=afresh, target=2
     )
 
 

@@ -106,10 +106,12 @@ def _cvm_one(xp: Any, odds: Any) -> TestResult:
 def _ad_one(xp: Any, odds: Any) -> TestResult:
     n, z = odds.shape[1], ops.sort(odds).astype(float)
     # The textbook's sum cancels against n. This one adds divergences of F from its expected place.
-    place, rest = (xp.arange(n) + 0.5) / n, (xp.arange(n, 0, -1) - 0.5) / n
-    entropy = -place * xp.log(place) - rest * xp.log(rest)
-    cross_entropy = xp.log1p(xp.exp(-xp.abs(z))) + xp.maximum(rest * z, -place * z)
-    statistic = 2 * (cross_entropy - entropy).sum(axis=1) + quadratic.least_anderson_darling(n)
+    place = xp.arange(0.5, n) / n
+    entropy = -place * xp.log(place)
+    divergence = xp.log1p(xp.exp(-xp.abs(z)))
+    divergence += xp.maximum(place[::-1] * z, -place * z)
+    divergence -= entropy + entropy[::-1]
+    statistic = 2 * divergence.sum(axis=1) + quadratic.least_anderson_darling(n)
     return TestResult(statistic, quadratic.anderson_darling(xp, statistic, n))
 
 

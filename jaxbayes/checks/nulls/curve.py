@@ -30,7 +30,7 @@ def curve(*stretches: tuple[np.ndarray, np.ndarray], slope: float) -> Curve:
 
     splines = [CubicSpline(t, log_p) for t, log_p in stretches if t[-1] > t[0]]
     end = splines[-1].x[-1]
-    line = [[0], [0], [slope], [splines[-1](end)]]
+    line = np.array([0, 0, slope, splines[-1](end)])[:, None]
     knots = np.concatenate([*(spline.x[:-1] for spline in splines), [end]])
     return Curve(knots, np.concatenate([*(spline.c for spline in splines), line], axis=1))
 

@@ -20,8 +20,8 @@ def cramer_von_mises(xp: Any, statistic: Any, n: int, m: int) -> Any:
     if _is_countable(n, m) and (small or max(n, m) < 30):
         u = n * m * (total * statistic + (4 * n * m - 1) / 6)
         return _cramer_von_mises_table(max(n, m), min(n, m)).pvalue(xp, u)
-    variance = (total + 1) * (4 * n * m * total - 3 * (n * n + m * m) - 2 * n * m)
-    variance /= 180 * total**2 * n * m
+    spread = 4 * n * m * total - 3 * (n * n + m * m) - 2 * n * m
+    variance = (total + 1) * spread / (180 * total**2 * n * m)
     wanted = 1 / 45 - (1 / (60 * small) if small else 0)
     matched = 1 / 6 + (statistic - (1 + 1 / total) / 6) * math.sqrt(wanted / variance)
     return quadratic.cramer_von_mises(xp, matched, small)

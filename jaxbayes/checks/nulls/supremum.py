@@ -41,7 +41,7 @@ def _one_sample_curve(n: int) -> Curve:
     root = math.sqrt(n)
 
     def between(low: float, high: float, count: int) -> tuple[np.ndarray, np.ndarray]:
-        t = np.geomspace(*stretched(np, np.array([low, high])), count)
+        t = np.geomspace(stretched(np, low), stretched(np, high), count)
         return t, -np.expm1(-t)
 
     # The tail starts where crossing on both sides is too rare to count. 1 / n is a corner.
@@ -97,9 +97,9 @@ def _from_scipy(steps: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     from scipy.stats import ks_2samp
 
     known = _known(x.shape[1], y.shape[1])
-    for row, step in enumerate(steps.tolist()):
-        if step not in known:
-            known[step] = ks_2samp(x[row].astype(float), y[row].astype(float)).pvalue
+    if new := {step: row for row, step in enumerate(steps.tolist()) if step not in known}:
+        samples = (v[list(new.values())].astype(float) for v in (x, y))
+        known.update(zip(new, ks_2samp(*samples, axis=1).pvalue, strict=True))
     return np.array([known[step] for step in steps.tolist()])
 
 
