@@ -49,16 +49,16 @@ def bench_rows_with_loops():
     def in_turn(table):
         return lax.map(iterated, table)
 
-    yield against("10,000 rows with loops", iterated, 10_000, "jit(lax.map)", in_turn, target=1)
-    yield against("10,000 rows with loops", iterated, 10_000, "jit(vmap)", jax.vmap(iterated))
-    many = catalogue(300_000)
+    yield against("100,000 rows with loops", iterated, 100_000, "jit(lax.map)", in_turn)
+    yield against("100,000 rows with loops", iterated, 100_000, "jit(vmap)", jax.vmap(iterated))
+    many = catalogue(1_000_000)
     yield race(
-        "batch, 300,000 rows with loops",
+        "batch, 1,000,000 rows with loops",
         lambda: jb.batch(iterated, many),
-        "30 times 10,000 rows",
-        lambda: jb.batch(iterated, jax.tree.map(lambda x: x[:10_000], many)),
+        "10 times 100,000 rows",
+        lambda: jb.batch(iterated, jax.tree.map(lambda x: x[:100_000], many)),
         agree=lambda ours, peer: np.testing.assert_array_equal(ours[: len(peer)], peer),
-        peer_share=1 / 30,
+        peer_share=0.1,
     )
 
 

@@ -112,8 +112,8 @@ def _in_chunks(
         def place(read: Callable[[int, int], np.ndarray]) -> Any:
             return row_kernels.distribute(lambda i: read(firsts[i], counts[i]), mesh or devices[0])
 
-        # JAX's settings belong to a thread, so each worker enters the caller's precision anew.
-        with working_precision(dtype):
+        # JAX's settings belong to a thread, so each worker enters the caller's anew.
+        with working_precision(dtype), jax.default_device(None if mesh else devices[0]):
             span = place(lambda first, count: np.array([first, count], np.uint32))
             arrays = [
                 from_host(place(functools.partial(column.read, size=plan.capacity)), column.dtype)

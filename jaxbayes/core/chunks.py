@@ -26,7 +26,7 @@ SECONDS = 0.2
 """How long a chunk should take: long enough to hide its launch, short enough to interrupt."""
 
 CACHE_BYTES = 2**19
-BUFFER_BYTES = 2**20
+BUFFER_BYTES = 2**21
 DEVICE_BYTES = 2**32  # for a device that doesn't report its memory
 DEVICE_SHARE = 0.25  # of its memory; vectorised loops hold their state twice, and XLA pads
 
@@ -86,21 +86,24 @@ def run_chunks(
         return count, _agreed(time.perf_counter() - began, plan.devices)
 
     block, longest = plan.width * len(plan.devices), plan.longest * len(plan.devices)
-    start, length, slots = 0, block, 1  # The first chunk goes alone, because it compiles.
+    start, length, speed = 0, float(block), 0.0
+    slots = 1  # The first chunk goes alone, because it compiles.
     running: set[concurrent.futures.Future[tuple[int, float]]] = set()
     with concurrent.futures.ThreadPoolExecutor(plan.workers, "jaxbayes-batch") as pool:
         while running or start < total:
             while len(running) < slots and start < total:
                 # Chunks shrink towards the end, so that the workers finish together.
-                blocks = math.ceil(min(length, (total - start) / plan.workers) / block)
+                share = max((total - start) / plan.workers, speed * SECONDS / 100)
+                blocks = math.ceil(min(length, share) / block)
                 count = min(max(blocks, 1) * block, longest, total - start)
                 running.add(pool.submit(timed, start, count))
                 start += count
             done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
             for future in done:
                 count, seconds = future.result()
+                speed, slots = count / seconds, plan.workers
                 # Growth is capped, because a few quick rows say little about the next.
-                length, slots = int(count * min(SECONDS / seconds, 8)), plan.workers
+                length = min(speed * SECONDS, 16 * count)
                 advance(count)
 
 

@@ -128,10 +128,10 @@ def replicate(tree: T, where: Any) -> T:
     return jax.tree.map(copy, tree)
 
 
-def distribute(read: Callable[[int], np.ndarray], where: Any) -> jax.Array:
+def distribute(read: Callable[[int], np.ndarray], where: Any) -> Any:
     """One array whose part on the i-th device is `read(i)`. A process reads only its own parts."""
     if not isinstance(where, Mesh):
-        return jax.device_put(read(0), where)
+        return read(0)  # The call itself moves it, at less cost than `device_put`.
     local = where.local_devices
     parts = [jax.device_put(read(i), d) for i, d in enumerate(where.devices.flat) if d in local]
     shape = (where.size * len(parts[0]), *parts[0].shape[1:])
