@@ -89,12 +89,13 @@ class Empirical:
                 x = xp.where(counts, x, xp.where(counts, x, -xp.inf).max(axis=1, keepdims=True))
             weights = weights.astype(float)
             weights = weights / weights.max(axis=1, keepdims=True)
-            unusable = ~(weights.min(axis=1, keepdims=True) >= 0)
+            unusable = ~(weights >= 0).all(axis=1, keepdims=True)
         if period is not None:
             x = self._unwrapped(x, weights, self.period)
         self.unsorted, self.weights = x, weights
         self.least, self.greatest = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
-        self.missing = xp.isnan(self.greatest)
+        # XLA's maximum may pass over a NaN.
+        self.missing = xp.isnan(self.greatest if xp is np else x).any(axis=1, keepdims=True)
         self.outside = xp.zeros_like(self.missing)
         if lower is not None:
             self.outside = (self.least < self.lower) | (self.greatest > self.upper)

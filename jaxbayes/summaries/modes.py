@@ -200,10 +200,13 @@ def _smoothed_region(estimate: Spacings, prob: Any, count: int) -> list[Any]:
     centers = np.clip((position[1:] + position[:-1]) / 2 - 0.5, 0, cells - 1)
     centers = xp.broadcast_to(centers, (len(edges), len(centers)))
     level = ops.interpolate(estimate.fit[0], centers)
+    # A cell is lower where it spans a stretch far emptier than its level allows.
+    widths = xp.diff(edges, axis=1) / (edges[:, -1:] - edges[:, :1])
+    level = xp.minimum(level, 1.5 + xp.log(np.diff(shares) / xp.where(widths > 0, widths, 1e-30)))
     threshold = _threshold(xp, level, xp.broadcast_to(np.diff(shares), level.shape), prob)
-    valleys = (xp.repeat(estimate.valleys, _REFINEMENT, axis=1) & (level < threshold)).cumsum(
-        axis=1
-    )
+    deepest = level.reshape(-1, cells, _REFINEMENT).argmin(axis=2, keepdims=True)
+    floors = estimate.valleys[..., None] & (xp.arange(_REFINEMENT) == deepest)
+    valleys = (floors.reshape(level.shape) & (level < threshold)).cumsum(axis=1)
     lower, upper = _pieces(
         xp,
         edges[:, :-1],

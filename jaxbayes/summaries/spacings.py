@@ -22,6 +22,8 @@ _RELUCTANCE = 2.5
 _PROMINENCE = 3.5
 """Standard errors by which a peak must top a valley, to be more than noise."""
 
+_ATOM = 40
+
 
 class Design(NamedTuple):
     """The cells and smoothers for one number of draws."""
@@ -101,9 +103,18 @@ class Spacings:
         shares = xp.broadcast_to(shares, (len(x), shares.shape[-1]))
         index = ops.count_below(middle, shares)
         before, after = xp.maximum(index - 1, 0), xp.minimum(index, x.shape[1] - 1)
-        start, low = ops.take(middle, before), ops.take(x, before)
-        rise = ops.take(middle, after) - start
-        values = low + (ops.take(x, after) - low) * ((shares - start) / xp.where(rise > 0, rise, 1))
+        low, high = ops.take(x, before), ops.take(x, after)
+        start, stop = ops.take(middle, before), ops.take(middle, after)
+        if xp is not np or (x[:, 1:] == x[:, :-1]).any():
+            # A value that repeats far more than its neighbour is an atom, which keeps its place.
+            border = ops.take(through, before)
+            left, right = border - ops.take(below, before), ops.take(through, after) - border
+            repeats_low = ops.take(x, xp.maximum(before - 1, 0)) == low
+            repeats_high = ops.take(x, xp.minimum(after + 1, x.shape[1] - 1)) == high
+            start = xp.where(repeats_low & (left > _ATOM * right), border, start)
+            stop = xp.where(repeats_high & (right > _ATOM * left), border, stop)
+        part = xp.clip((shares - start) / xp.where(stop > start, stop - start, 1), 0, 1)
+        values = low + (high - low) * part
         if draws.lower is None:
             return values
         inner = draws.quantile(self.shares[None, [1, -2]])

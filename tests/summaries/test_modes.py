@@ -137,3 +137,16 @@ def test_hpd_mcse_matches_the_scatter_over_runs(rng, shape, rho):
     scatter = np.std(jb.hpd(x, [0.68, 0.95], axis=(0, 1)), axis=-1)
     ratio = np.median(jb.hpd_mcse(x[..., :40], [0.68, 0.95]), axis=-1) / scatter
     assert (abs(np.log(ratio)) < np.log(1.5)).all(), ratio
+
+
+def test_an_atom_keeps_its_place(rng):
+    x = np.append(np.zeros(300), rng.normal(8, size=700))
+    assert jb.mode(x) == 0
+    region = jb.hpd_region(x, max_intervals=2)
+    assert_array_equal([region.lower[0], region.upper[0]], 0)
+    assert_allclose([region.lower[1], region.upper[1]], [6.2, 9.8], atol=0.4)
+
+
+def test_few_draws_dont_bridge_a_gap(rng):
+    region = jb.hpd_region(mixture(rng, (400, 50), [-10, 10]), max_intervals=2)
+    assert (region.width < 6).all()
