@@ -1,1 +1,0 @@
-"""Exact summaries of a distribution."""
