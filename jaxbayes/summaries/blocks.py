@@ -18,7 +18,7 @@ _BLOCK = 2**21
 
 _SMALLEST_BLOCK = 2**20
 
-_IN_FLIGHT = 2**24
+_IN_FLIGHT = 2**23
 """The most draws that the threads hold between them, unless two sets alone are more."""
 
 _TILE = 256

@@ -87,9 +87,9 @@ class Empirical:
             if xp is not np or not counts.all():
                 self.count = counts.sum(axis=1, keepdims=True)
                 x = xp.where(counts, x, xp.where(counts, x, -xp.inf).max(axis=1, keepdims=True))
-            weights = weights.astype(float)
-            weights = weights / weights.max(axis=1, keepdims=True)
-            unusable = ~(weights >= 0).all(axis=1, keepdims=True)
+            signed = weights.astype(float)
+            weights = abs(signed) / abs(signed).max(axis=1, keepdims=True)
+            unusable = ((signed < 0) | xp.isnan(weights)).any(axis=1, keepdims=True)
         if period is not None:
             x = self._unwrapped(x, weights, self.period)
         self.unsorted, self.weights = x, weights
@@ -119,8 +119,9 @@ class Empirical:
         xp, n = self.xp, self.x.shape[1]
         if self.weights is None:
             return xp.broadcast_to(xp.arange(1, n + 1) / n, self.x.shape)
-        cumulative = xp.cumsum(ops.take(self.weights, self.ranked[1]), axis=1)
-        return cumulative / cumulative[:, -1:]
+        cumulative = ops.running_sum(ops.take(self.weights, self.ranked[1]))
+        cumulative /= cumulative[:, -1:].copy()
+        return cumulative
 
     def average(self, values: Any) -> Any:
         """The weighted mean of one value for each of `unsorted`, as a column."""

@@ -118,6 +118,10 @@ def hpd(
         0.0 2.3
     """
     levels = Levels.of(prob)
+    plain = weights is log_weights is bounds is period is None and nan_policy == "propagate"
+    if plain and axis == 0 and type(prob) is float and _is_ample_vector(samples, prob):
+        # Opening containers and lining up options would take longer than one short sort.
+        return Interval(*run(_hpd_from_tails, samples, axis=(0,), probs=levels.typed)[0])
 
     def of_draws(sets: Sets) -> Interval:
         levels.warn_if_few(sets)
@@ -194,6 +198,12 @@ def quantile(
 
     options = Options(axis, weights, log_weights, bounds, period, nan_policy)
     return options.map(samples, of_draws, lambda d: exact.quantile(d, q))
+
+
+def _is_ample_vector(x: Any, prob: float) -> bool:
+    return (
+        type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and len(x) * (1 - prob) > 1
+    )
 
 
 def _hpd_from_tails(xp: Any, x: Any, probs: tuple[float, ...]) -> list[tuple[Any, Any]]:

@@ -43,7 +43,7 @@ def take(x: Any, index: Any) -> Any:
     if not isinstance(x, np.ndarray):
         return jnp.take_along_axis(x, index, axis=1, mode="clip")
     if len(x) == 1 or (x.strides[0] == 0 and len(index) == len(x)):
-        return x[0][index]
+        return x[0].take(index, mode="clip") if x.strides[1] == x.itemsize else x[0][index]
     if x.flags.c_contiguous:
         return x.ravel().take(index + _offsets(x), mode="clip")
     return np.take_along_axis(x, index, axis=1)
@@ -141,7 +141,9 @@ def count_below(fractions: Any, targets: Any) -> Any:
         return jax.vmap(lambda f, t: jnp.searchsorted(f, t, side="right"))(fractions, targets)
     # Shifted apart, the rows make one ascending array and need one search.
     shift = 2.0 * np.arange(len(fractions))[:, None]
-    keys = np.fmin(fractions, 1) + shift
+    keys = fractions + shift
+    void = np.isnan(keys.min(axis=1))
+    keys[void] = shift[void]
     found = keys.ravel().searchsorted(np.fmax(np.fmin(targets, 1.5), -0.5) + shift, side="right")
     return found - _offsets(fractions)
 
@@ -152,6 +154,17 @@ def histogram(bins: Any, weights: Any, size: int) -> Any:
         return jax.vmap(lambda b, w: jnp.bincount(b, w, length=size))(bins, weights)
     flat = (bins + size * np.arange(len(bins))[:, None]).ravel()
     return np.bincount(flat, weights.ravel(), len(bins) * size).reshape(len(bins), size)
+
+
+def running_sum(x: Any) -> Any:
+    """The cumulative sum along each row."""
+    if not isinstance(x, np.ndarray) or x.shape[1] < _SELECT_FROM:
+        return x.cumsum(axis=1)
+    # On a few long rows at once, NumPy would keep the interpreter's lock from the other threads.
+    result = np.empty(x.shape, x.dtype)
+    for row, out in zip(x, result, strict=True):
+        np.add.accumulate(row, out=out)
+    return result
 
 
 def running_max(x: Any, *, reverse: bool = False) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -146,6 +145,8 @@ def _device_form(*arrays: Any, job: _Job) -> list[Any]:
 
 
 def _host_form(*arrays: Any, job: _Job) -> list[Any]:
+    from jax.experimental.buffer_callback import buffer_callback
+
     def fill(_context: Any, outputs: list[Any], *buffers: Any) -> None:
         for output, y in zip(outputs, jax.tree.leaves(job.on_host(*buffers)), strict=True):
             np.asarray(output)[...] = y

@@ -1,3 +1,4 @@
+import arviz_stats
 import jax
 import numpy as np
 import pandas as pd
@@ -47,7 +48,9 @@ def test_diagnostics_match_arviz(rng, length, decimals):
     np.testing.assert_allclose(jb.ess(x, "tail"), tail, rtol=1e-9)
     for kind in ("bulk", "mean", "sd", "median"):
         np.testing.assert_allclose(jb.ess(x, kind), az.ess(x, method=kind, **AXES), rtol=1e-9)
-    for kind in ("mean", "sd", "median"):
+    # Before version 1, ArviZ's error of the sd used another effective size than R's.
+    old = arviz_stats.__version__.startswith("0.")
+    for kind in ("mean", "median") if old else ("mean", "median", "sd"):
         np.testing.assert_allclose(jb.mcse(x, kind), az.mcse(x, method=kind, **AXES), rtol=1e-9)
 
 

@@ -114,3 +114,13 @@ def test_extra_memory_is_a_small_part_of_a_large_input(rng, shape, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4
+
+
+@pytest.mark.parametrize("fn", [jb.hpd, jb.eti, jb.mode, jb.hpd_region])
+def test_bad_traced_weights_void_their_own_row_alone(rng, fn):
+    x, w = rng.normal(size=200).astype("f4"), rng.random((7, 200)).astype("f4")
+    w[1], w[2], w[3, 5], w[4, 5], w[5, 5] = -1, 0, -1e3, np.nan, np.inf
+    found = np.array(jax.tree.leaves(jax.vmap(lambda w: fn(x, weights=w))(w)))
+    assert np.isnan(found[:, 1:6]).all()
+    for row in 0, 6:
+        assert_allclose(found[:, row], jax.tree.leaves(fn(x, weights=w[row])), rtol=1e-6)
