@@ -7,4 +7,5 @@ from jaxbayes.inference import conjugate
 from jaxbayes.information import Fisher, fisher, log_jeffreys, observed_fisher
 from jaxbayes.likelihoods import *
 from jaxbayes.likelihoods.parameters import Param
+from jaxbayes.modeling import *
 from jaxbayes.summaries import *

@@ -6,6 +6,7 @@ kernel that takes one as an argument is never stale and compiles once.
 """
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -44,10 +45,7 @@ class Program:
     def varies(self) -> Any:
         """The output's tree, with True at each leaf that the arguments can reach."""
         jaxpr = self.code.jaxpr
-        reached = set(jaxpr.invars[len(self.constants) :])
-        for eqn in jaxpr.eqns:
-            if not reached.isdisjoint(eqn.invars):
-                reached.update(eqn.outvars)
+        reached = _reached(jaxpr, jaxpr.invars[len(self.constants) :])
         return jax.tree.unflatten(self.code.outputs, [var in reached for var in jaxpr.outvars])
 
 
@@ -70,6 +68,39 @@ def trace(fn: Callable[..., Any], *args: Any) -> Program:
     info = jaxpr.debug_info._replace(arg_names=None)
     lifted = core.Jaxpr([], [*variables, *jaxpr.invars], outvars, eqns, jaxpr.effects, info)
     return Program(constants, Code(lifted, _structure(lifted), jax.tree.structure(shapes)))
+
+
+def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """`fn`, with every step that doesn't depend on its arguments done now, once.
+
+    XLA leaves such steps, like the log-factorial of the data, inside a sampler's loop.
+    """
+    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+    jaxpr = closed.jaxpr
+    reached = _reached(jaxpr, jaxpr.invars)
+    early = [eqn for eqn in jaxpr.eqns if reached.isdisjoint(eqn.outvars)]
+    late = [eqn for eqn in jaxpr.eqns if not reached.isdisjoint(eqn.outvars)]
+    read = _variables([*(atom for eqn in late for atom in eqn.invars), *jaxpr.outvars])
+    shared = [var for var in dict.fromkeys(read) if var not in reached]
+    info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+    first = core.Jaxpr([], jaxpr.constvars, shared, early, jaxpr.effects, info)
+    rest = core.Jaxpr([], [*shared, *jaxpr.invars], jaxpr.outvars, late, jaxpr.effects, info)
+    constants = jax.core.eval_jaxpr(first, (), *closed.consts)
+    code = Code(rest, None, jax.tree.structure(shapes))
+    # Under `jit`, each derivative of the program is traced once, however often it is used.
+    return functools.partial(jax.jit(lambda known, *args: Program(known, code)(*args)), constants)
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def _reached(jaxpr: Any, sources: Sequence[Any]) -> set[Any]:
+    reached = set(sources)
+    for eqn in jaxpr.eqns:
+        if not reached.isdisjoint(_variables(eqn.invars)):
+            reached.update(eqn.outvars)
+    return reached
 
 
 def _plain(x: Any) -> Any:

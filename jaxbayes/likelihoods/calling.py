@@ -48,7 +48,12 @@ class Likelihood:
     def log_likelihood(self, values: Mapping[str, Array]) -> Array:
         return jnp.asarray(sum(jnp.sum(x) for x in self.pointwise(values).values()))
 
-    def data_findings(self, values: Mapping[str, Array]) -> list[Finding]:
+    def is_valid(self, values: Mapping[str, Array]) -> Array:
+        """Whether no distribution has an argument outside its range. NaN is another fault."""
+        blocks = self.blocks(dict(values))
+        return ~jnp.any(jnp.stack([_out_of_range(b) & ~_has_nan(b) for b in blocks]))
+
+    def data_findings(self, values: Mapping[str, Array], *, support: bool = True) -> list[Finding]:
         """Faults of the data that no value of the parameters can mend."""
         findings = []
         supports = trace(lambda v: [pack(b.unpack().support) for b in self.blocks(v)], dict(values))
@@ -60,7 +65,7 @@ class Likelihood:
             broken = jnp.any(broken, tuple(range(len(block.shape), x.ndim)))
             problem = "has NaN or infinite values. Mask them (numpy.ma.masked_invalid) or drop them"
             findings.append(_first(broken & used, f"{block.label} {problem}."))
-            if not any(moves.numbers):
+            if support and not any(moves.numbers):
                 support = type(d.support).__name__.strip("_")
                 problem = f"has values outside the support of {_family(d)} ({support})"
                 findings.append(_first(~in_support(d, x) & used, f"{block.label} {problem}."))
@@ -71,23 +76,32 @@ class Likelihood:
         return zip(self.blocks(dict(values)), self.data, strict=True)
 
 
-def distribution_findings(blocks: list[Block]) -> list[Finding]:
+def distribution_findings(blocks: list[Block], owner: str | None = None) -> list[Finding]:
     """Faults of the distributions themselves, at one value of the parameters."""
     findings = []
     for block in blocks:
         d = block.unpack()
-        broken = ~jnp.all(is_valid(d) | (block.counts(d.batch_shape) == 0))
-        for x in (vars(d).get(name) for name in d.arg_constraints):
-            if isinstance(x, jax.Array):
-                broken |= jnp.any(jnp.isnan(x)) & (block.counts(()) > 0)
         message = (
-            f"The {_family(d)} distribution of {block.label} has an argument that is NaN or out of "
-            "its range, such as a negative scale or rate, or probabilities that don't sum to 1. "
-            "Check the inputs, and the values and bounds of the parameters."
+            f"The {_family(d)} distribution of {owner or block.label} has an argument that is NaN "
+            "or out of its range, such as a negative scale or rate, or probabilities that don't "
+            "sum to 1. Check the inputs, and the values and bounds of the parameters."
         )
-        findings.append(fault(Status.INVALID_INPUT, broken, message))
+        findings.append(
+            fault(Status.INVALID_INPUT, _out_of_range(block) | _has_nan(block), message)
+        )
         findings += d.findings() if hasattr(d, "findings") else []
     return findings
+
+
+def _out_of_range(block: Block) -> Array:
+    d = block.unpack()
+    return ~jnp.all(is_valid(d) | (block.counts(d.batch_shape) == 0))
+
+
+def _has_nan(block: Block) -> Array:
+    d = block.unpack()
+    arguments = [x for name in d.arg_constraints if isinstance(x := vars(d).get(name), jax.Array)]
+    return jnp.any(jnp.array([jnp.isnan(x).any() for x in arguments])) & (block.counts(()) > 0)
 
 
 def bind(

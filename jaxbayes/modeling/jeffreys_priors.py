@@ -1,0 +1,153 @@
+"""The priors that come from the likelihood's own information."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbayes.core.precision import float_type
+from jaxbayes.core.status import Finding, Status, fault, static
+from jaxbayes.information.expectation import Information, expected
+from jaxbayes.likelihoods.parameters import Layout, Param, outside_bounds, values_of
+from jaxbayes.modeling.prior_kinds import Prior, Scope, Values
+
+_UNSEEN = (
+    "The Jeffreys prior is zero here, because the Fisher information is singular: the data can't "
+    "see some combination of $names. Fix one of them, or write the model in the combination that "
+    "matters. If that holds only at special values, such as an amplitude of 0, start elsewhere."
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Jeffreys(Prior):
+    """See `jb.priors.jeffreys`."""
+
+    at: dict[str, Any] | None
+    key: Any
+    follows: bool = static()
+    method: str = static()
+    needs_likelihood = True
+    needs_quadrature = True
+
+    def narrow(self, scope: Scope) -> dict[str, Param]:
+        at, held = self.at or {}, self._held_names(scope)
+        if held and self.at is None and not self.follows:
+            raise ValueError(
+                f"The Jeffreys prior of {', '.join(scope.names)} may depend on {', '.join(held)}, "
+                f"so say where that is held. `at={{{held[0]!r}: value}}` fixes it there. "
+                '`at="current"` follows its value, and so reweights its prior too.'
+            )
+        if unknown := [name for name in at if name not in scope.params]:
+            raise ValueError(f"at has the unknown parameter {', '.join(map(repr, unknown))}.")
+        if not self.follows and (missing := [name for name in held if name not in at]):
+            raise ValueError(f"at is missing {', '.join(map(repr, missing))}.")
+        for name, value in at.items():
+            if np.shape(value) not in ((), shape := np.shape(scope.params[name].init)):
+                raise ValueError(f"at[{name!r}] has shape {np.shape(value)}, not {shape}.")
+        Layout.of(scope.own).check_dense()
+        return scope.own
+
+    def log_density(self, values: Values, scope: Scope) -> Array:
+        return self._information(values, scope).half_log_det()
+
+    def findings(self, values: Values, scope: Scope) -> list[Finding]:
+        info, labels = self._information(values, scope), Layout.of(scope.own).labels
+        unseen = fault(Status.SINGULAR, info.unseen(), _UNSEEN, labels=labels)
+        return [*self._held_findings(scope), *info.findings, unseen]
+
+    def _held_names(self, scope: Scope) -> list[str]:
+        return [name for name in scope.params if name not in scope.names]
+
+    def _held(self, values: Values, scope: Scope) -> dict[str, Array]:
+        return dict(values) | {
+            name: jnp.broadcast_to(jnp.asarray(x, float_type()), np.shape(scope.params[name].init))
+            for name, x in (self.at or {}).items()
+        }
+
+    def _held_findings(self, scope: Scope) -> list[Finding]:
+        held = {
+            name: scope.params[name].replace(init=x) for name, x in self._held({}, scope).items()
+        }
+        message = "`at` holds $names at a value that is not finite, or is outside its bounds."
+        return [outside_bounds(held, message)] if held else []
+
+    def _information(self, values: Values, scope: Scope) -> Information:
+        layout, held = Layout.of(scope.own), self._held(values, scope)
+        return self._about(
+            lambda theta: held | layout.unflatten(theta),
+            layout.flatten(values),
+            layout.flatten(values_of(scope.own)),
+            layout.labels,
+            scope,
+        )
+
+    def _about(
+        self,
+        values_at: Callable[[Array], Values],
+        theta: Array,
+        start: Array,
+        labels: Sequence[str],
+        scope: Scope,
+    ) -> Information:
+        likelihood = scope.likelihood
+        assert likelihood is not None
+        return expected(
+            lambda x: likelihood.blocks(dict(values_at(x))),
+            theta,
+            labels,
+            method=self.method,
+            key=self.key,
+            reference=jax.lax.stop_gradient(start),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class IndependenceJeffreys(Jeffreys):
+    """See `jb.priors.independence_jeffreys`."""
+
+    def log_density(self, values: Values, scope: Scope) -> Array:
+        return jnp.asarray(sum(jnp.sum(self._own(k, values, scope)[0]) for k in scope.names))
+
+    def findings(self, values: Values, scope: Scope) -> list[Finding]:
+        findings = self._held_findings(scope)
+        for name in scope.names:
+            value, found = self._own(name, values, scope)
+            message = (
+                "The data can't see $names when the other parameters are held at `at`, so its "
+                "Jeffreys prior is zero. Hold them elsewhere, or start elsewhere."
+            )
+            unseen = jnp.any(value == -jnp.inf)[None]
+            findings += [*found, fault(Status.SINGULAR, unseen, message, labels=[name])]
+        return findings
+
+    def _held_names(self, scope: Scope) -> list[str]:
+        alone = len(scope.names) == 1 and np.size(scope.params[scope.names[0]].init) == 1
+        return super()._held_names(scope) if alone else list(scope.params)
+
+    def _own(self, name: str, values: Values, scope: Scope) -> tuple[Array, list[Finding]]:
+        """The log prior of each entry of one parameter, or of all of them if they are tied."""
+        param, held = scope.params[name], self._held(values, scope)
+        if param.structure is not None or np.size(param.init) == 1:
+            info = self._information(values, dataclasses.replace(scope, names=(name,)))
+            return info.half_log_det(), info.findings
+
+        def entry(index: Array, x: Array, start: Array) -> tuple[Array, list[Finding]]:
+            def values_at(theta: Array) -> Values:
+                entries = held[name].ravel().at[index].set(theta[0])
+                return held | {name: entries.reshape(held[name].shape)}
+
+            info = self._about(values_at, x[None], start[None], [name], scope)
+            return info.half_log_det(), info.findings
+
+        x, start = values[name].ravel(), values_of({name: param})[name].ravel()
+        value, findings = jax.vmap(entry)(jnp.arange(x.size), x, start)
+        worst = [jnp.argmax(f.found.reshape(x.size, -1).any(1)) for f in findings]
+        return value, [
+            jax.tree.map(lambda y, i=i: y[i], f) for f, i in zip(findings, worst, strict=True)
+        ]
