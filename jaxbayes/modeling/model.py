@@ -12,7 +12,6 @@ from jax import Array
 from jaxbayes.core.arguments import as_floats, as_key, check_names
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.precision import float_type, working_precision
-from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
 from jaxbayes.likelihoods.parameters import Layout, Param, as_params, outside_bounds, values_of
@@ -113,8 +112,8 @@ class Model:
         with working_precision(dtype):
             key, at = as_key(key), self.at(params)
             draw, remask = simulator(self.likelihood, at, inputs, data)
-            program = trace(draw, key, {name: p.init for name, p in at.items()})
-            return remask(_simulate(program, key, at))
+            # Not compiled whole: the length of a list of events is known only once it is drawn.
+            return remask(_simulated(*draw(key, values_of(at)), at))
 
     def at(self, values: Mapping[str, Any], name: str = "params") -> dict[str, Param]:
         """The model's `Param`s, with `values` in place of their rough ones."""
@@ -211,7 +210,6 @@ def _log_density(problem: Problem, values: dict[str, Any]) -> tuple[Array, list[
 
 
 @checked()
-def _simulate(draw: Program, key: Array, params: dict[str, Param]) -> tuple[Any, list[Finding]]:
-    data, blocks = draw(key, values_of(params))
+def _simulated(data: Any, blocks: Any, params: dict[str, Param]) -> tuple[Any, list[Finding]]:
     outside = outside_bounds(params, "The value of $names is not finite, or is outside its bounds.")
     return data, [outside, *distribution_findings(blocks)]
