@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -195,10 +196,15 @@ def _column(source: Any, name: str) -> Column:
 
 def _as_numbers(source: Any, name: str) -> Any:
     """Lists, pandas columns and arrays of objects, with missing entries as NaN."""
-    if hasattr(source, "isna") and source.dtype.kind in "biu" and source.isna().any():
-        return source.to_numpy(float, na_value=np.nan)
+    if hasattr(source, "isna") and source.dtype.kind in "biuf" and source.isna().any():
+        precision = f"f{source.dtype.itemsize}" if source.dtype.kind == "f" else float
+        return source.to_numpy(precision, na_value=np.nan)
+    # The first cell tells a column of names, dates or coordinates, which would be slow to convert.
+    for cell in itertools.islice(source, 1):
+        if isinstance(cell, str | bytes):
+            raise TypeError(f"{name} must hold real numbers, not text.")
+        if not (cell is None or isinstance(cell, list | tuple) or np.isscalar(cell)):
+            as_masked(cell, name)
     if getattr(getattr(source, "dtype", None), "kind", None) == "O" and not hasattr(source, "unit"):
         source = list(source)
-    if isinstance(source, list) and source and isinstance(source[0], str | bytes):
-        raise TypeError(f"{name} must hold real numbers, not text.")
     return as_masked(source, name)[0]

@@ -9,7 +9,9 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from astropy import table, units
+from astropy.coordinates import SkyCoord
 from astropy.io import fits
+from astropy.time import Time
 
 import jaxbayes as jb
 
@@ -31,6 +33,9 @@ TABLES = {
     "astropy": lambda: table.Table(COLUMNS),
     "masked astropy": lambda: table.Table(COLUMNS, masked=True),
     "unread unit": lambda: table.QTable({**COLUMNS, "ra": [1, 2, 3] * units.deg}),
+    "coordinates and times": lambda: table.Table(
+        {**COLUMNS, "at": SkyCoord([1, 2, 3], 0, unit="deg"), "t": Time([1, 2, 3], format="mjd")}
+    ),
     "structured": lambda: table.Table(COLUMNS).as_array(),
     "big-endian": lambda: np.array(
         list(zip(*COLUMNS.values(), strict=True)), [("name", "S1"), ("on", ">i2"), ("alpha", ">f8")]
