@@ -36,7 +36,8 @@ class Draws(NamedTuple):
         if power is None:
             return result * self.unit
         # Two AB magnitudes differ by plain magnitudes.
-        return result * getattr(self.unit, "function_unit", self.unit) ** power
+        unit = getattr(self.unit, "function_unit", self.unit)
+        return result * (unit if power == 1 else unit**power)
 
 
 def map_draws(fn: Callable[[str, Any], Any], samples: Any) -> Any:

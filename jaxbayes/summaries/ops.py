@@ -162,8 +162,8 @@ def running_sum(x: Any) -> Any:
         return x.cumsum(axis=1)
     # On a few long rows at once, NumPy would keep the interpreter's lock from the other threads.
     result = np.empty(x.shape, x.dtype)
-    for row, out in zip(x, result, strict=True):
-        np.add.accumulate(row, out=out)
+    for i in range(len(x)):
+        x[i].cumsum(out=result[i])
     return result
 
 

@@ -59,7 +59,7 @@ def summary(
     named = named_draws(draws)
     options.check_names(list(named))
     given = weights if log_weights is None else log_weights
-    weight_shape = () if given is None else as_array(given, "weights").shape
+    weight_shape: Any = () if given is None else as_array(given, "weights").shape
     # One weight for each of many rows shows that the rows are draws, not chains.
     by_row = group_by_chain is None and len(weight_shape) == 1 and weight_shape[0] > _MOST_CHAINS
     rows = {}

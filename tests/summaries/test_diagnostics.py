@@ -1,9 +1,7 @@
-import arviz_stats
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from arviz_stats.base import array_stats as az
 from scipy import signal, stats
 
 import jaxbayes as jb
@@ -11,6 +9,11 @@ from jaxbayes.summaries.diagnostics import rhat_and_ess
 from jaxbayes.summaries.tails import pareto_k, pareto_k_of_weights, tail_length
 
 AXES = {"chain_axis": 0, "draw_axis": 1}
+
+
+@pytest.fixture
+def az():
+    return pytest.importorskip("arviz_stats.base").array_stats
 
 
 def autoregressive(rng, rho, shape):
@@ -40,7 +43,7 @@ def test_diagnostics_match_r(reference_data, route):
 
 @pytest.mark.parametrize("length", [4, 5, 9, 12, 100, 301, 2500])
 @pytest.mark.parametrize("decimals", [0, 10])
-def test_diagnostics_match_arviz(rng, length, decimals):
+def test_diagnostics_match_arviz(rng, az, length, decimals):
     x = np.stack([autoregressive(rng, rho, (3, length)) for rho in (-0.6, 0, 0.5, 0.97)], axis=-1)
     x = (3 * x).round(decimals)
     np.testing.assert_allclose(jb.rhat(x), az.rhat(x, **AXES), rtol=1e-9)
@@ -49,7 +52,7 @@ def test_diagnostics_match_arviz(rng, length, decimals):
     for kind in ("bulk", "mean", "sd", "median"):
         np.testing.assert_allclose(jb.ess(x, kind), az.ess(x, method=kind, **AXES), rtol=1e-9)
     # Before version 1, ArviZ's error of the sd used another effective size than R's.
-    old = arviz_stats.__version__.startswith("0.")
+    old = pytest.importorskip("arviz_stats").__version__.startswith("0.")
     for kind in ("mean", "median") if old else ("mean", "median", "sd"):
         np.testing.assert_allclose(jb.mcse(x, kind), az.mcse(x, method=kind, **AXES), rtol=1e-9)
 
@@ -85,7 +88,7 @@ def test_one_stuck_chain_raises_rhat(rng):
     assert jb.rhat(x) > 1.1
 
 
-def test_the_shared_pass_gives_rhat_and_bulk_ess(rng):
+def test_the_shared_pass_gives_rhat_and_bulk_ess(rng, az):
     x = autoregressive(rng, 0.5, (4, 200, 3))
     expected = az.rhat(x, **AXES), az.ess(x, method="bulk", **AXES)
     np.testing.assert_allclose(jax.jit(rhat_and_ess)(x), expected, rtol=1e-4)
@@ -107,7 +110,7 @@ def test_mistakes_are_named(call, cause):
         call()
 
 
-def test_pareto_k_matches_arviz_and_the_true_shape(rng, route):
+def test_pareto_k_matches_arviz_and_the_true_shape(rng, az, route):
     shapes = np.array([-0.3, 0.2, 0.5, 1.0])
     x = stats.genpareto(shapes).rvs((20_000, 4), random_state=rng)
     count = tail_length(len(x))

@@ -1,7 +1,6 @@
 import collections
 import tracemalloc
 
-import astropy.units as u
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,12 +8,14 @@ import numpyro
 import pandas as pd
 import pytest
 import xarray as xr
-from astropy.table import QTable, Table
-from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.diagnostics import hpdi
 
 import jaxbayes as jb
+
+u = pytest.importorskip("astropy.units")
+tables = pytest.importorskip("astropy.table")
+Masked = pytest.importorskip("astropy.utils.masked").Masked
 
 
 @pytest.fixture
@@ -60,7 +61,12 @@ def test_masked_draws_are_left_out(x, masked):
 def test_tables_go_by_column(x):
     columns = {"b": x[0], "a": x[1]}
     frame = pd.DataFrame(columns)
-    for table in frame, Table(columns), frame.to_records(index=False), frame.astype("Float64"):
+    for table in (
+        frame,
+        tables.Table(columns),
+        frame.to_records(index=False),
+        frame.astype("Float64"),
+    ):
         assert list(jb.summary(table)) == ["b", "a"]
         assert_array_equal(jb.hpd(table)["a"], hpdi(x[1], 0.95))
 
@@ -95,7 +101,7 @@ def test_quantities_keep_their_unit(x):
     assert jb.mode(draws).unit == jb.mcse(draws).unit == jb.quantile(draws, 0.5).unit == u.km
     assert jb.hpd(draws + 1 * u.km, bounds=(1000 * u.m, None)).lower == 1 * u.km
     assert jb.hpd_levels(draws, draws.value[::-1] * u.s).levels.unit == 1 / (u.km * u.s)
-    table = jb.summary(QTable({"d": draws}), bounds={"d": (0 * u.m, None)})
+    table = jb.summary(tables.QTable({"d": draws}), bounds={"d": (0 * u.m, None)})
     assert table["d"].std.unit == u.km
     assert not hasattr(table["d"].rhat, "unit")
     assert "d (km)" in str(table)
@@ -105,6 +111,11 @@ def test_quantities_keep_their_unit(x):
     assert (magnitudes.mean.unit, magnitudes.std.unit) == (u.ABmag, u.mag)
     with pytest.raises(TypeError, match="unit"):
         jb.hpd(draws.value, bounds=(0 * u.m, None))
+
+
+def test_a_unit_that_astropy_doesnt_know_is_kept(x):
+    column = tables.Column(x.ravel(), unit=u.UnrecognizedUnit("Angstroms"))
+    assert "x (Angstroms)" in str(jb.summary(column))
 
 
 def test_a_mapped_file_is_never_loaded_whole(rng, tmp_path, monkeypatch):
