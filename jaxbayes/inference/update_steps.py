@@ -40,7 +40,8 @@ def arguments(prior: Any, read: Callable[[Any], Any], **data: Any) -> tuple[Any,
     xp = np if is_eager() else jnp
     given = {name: as_floats(value, name) for name, value in data.items()}
     shapes = {name: x.shape for name, x in given.items()}
-    while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
+    wrappers = dist.ExpandedDistribution | dist.Independent
+    while isinstance(prior, wrappers) and not isinstance(prior, Update):
         shapes.setdefault("prior", prior.shape())
         prior = prior.base_dist
     numbers = [as_floats(x, "prior") for x in read(prior)]

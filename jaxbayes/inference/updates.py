@@ -11,9 +11,9 @@ from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_floats
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.packing import Packed, pack
-from jaxbayes.core.precision import to_caller, working_precision
-from jaxbayes.likelihoods.densities import over_batch
-from jaxbayes.likelihoods.log_densities import log_density, log_prob
+from jaxbayes.core.precision import is_eager, to_caller, working_precision
+from jaxbayes.likelihoods.log_densities import log_density
+from jaxbayes.summaries.exact import families
 
 _MIXING = ("prior_size", "data_size", "prior_mean", "data_mean", "status")
 
@@ -93,19 +93,24 @@ class Update:
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         """Draws, of the shape `sample_shape + batch_shape`."""
         with working_precision():
-            return to_caller(self.plain().sample(key, sample_shape))
+            return _handed_over(self.base_dist.sample(key, sample_shape))
 
-    def plain(self) -> Any:
+    @property
+    def base_dist(self) -> Any:
         """The same distribution, as numpyro's own class."""
-        return self.family(*(getattr(self, name) for name in self.parameters), validate_args=False)
+        return self.family(*(getattr(self, x) for x in self.parameters), validate_args=False)
 
     def _evaluate(self, method: Callable[[Any, Any], Any], x: Any) -> Any:
         with working_precision():
-            return to_caller(_apply(pack(self), x, method=method))
+            return _handed_over(_apply(pack(self), x, method=method))
+
+
+def _handed_over(x: Any) -> Any:
+    return to_caller(x) if is_eager() else x
 
 
 def _at(packed: Packed, x: Any, *, method: Callable[[Any, Any], Any]) -> Any:
-    d = packed.unpack().plain()
+    d = packed.unpack().base_dist
     return method(d, jnp.asarray(x, float)) * jnp.where(jnp.isnan(d.mean), jnp.nan, 1)
 
 
@@ -117,12 +122,15 @@ def _cdf(d: Any, x: Any) -> Any:
 
 
 def _icdf(d: Any, q: Any) -> Any:
-    if isinstance(d, dist.Normal):
-        return d.icdf(q)
-    return over_batch(scalars.kernel(d, log_prob).univariate().icdf, q, d.batch_shape)
+    law: Any = families.find(d, "quantile")
+    return law(d).icdf(jnp.broadcast_to(q, jnp.broadcast_shapes(q.shape, d.batch_shape)), False)
 
 
-class BetaUpdate(Update, dist.Beta):
+# Each is also the trivial expansion of its `base_dist`. Whatever looks inside `expand` for a family
+# with closed forms, as `jb.hpd` does, then finds it.
+
+
+class BetaUpdate(Update, dist.Beta, dist.ExpandedDistribution):
     """A `dist.Beta` that is also an `Update`."""
 
     family, parameters = dist.Beta, ("concentration1", "concentration0")
@@ -136,7 +144,7 @@ class BetaUpdate(Update, dist.Beta):
         return self.mean * (self.concentration0 / self.effective_size) / (self.effective_size + 1)
 
 
-class GammaUpdate(Update, dist.Gamma):
+class GammaUpdate(Update, dist.Gamma, dist.ExpandedDistribution):
     """A `dist.Gamma` that is also an `Update`."""
 
     family, parameters = dist.Gamma, ("concentration", "rate")
@@ -150,7 +158,7 @@ class GammaUpdate(Update, dist.Gamma):
         return self.mean / self.rate
 
 
-class NormalUpdate(Update, dist.Normal):
+class NormalUpdate(Update, dist.Normal, dist.ExpandedDistribution):
     """A `dist.Normal` that is also an `Update`."""
 
     family, parameters = dist.Normal, ("loc", "scale")

@@ -11,8 +11,8 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
+from jaxbayes import priors
 from jaxbayes.inference.conjugate import beta_binomial, gamma_poisson, normal_mean
-from jaxbayes.modeling import priors
 
 FLAT, JEFFREYS = priors.flat(), priors.jeffreys()
 
@@ -118,6 +118,20 @@ def test_every_route_gives_a_distribution_of_the_datas_shape(name, route):
     np.testing.assert_array_equal(posterior.status, [0, 0, 0])
 
 
+def test_eddingtons_bias_has_its_published_intervals():
+    posterior = gamma_poisson(4, priors.power_law(-2.5))
+    np.testing.assert_allclose(jb.hpd(posterior), [0.148, 5.596], atol=5e-4)
+    np.testing.assert_allclose(jb.eti(posterior), [0.416, 6.416], atol=5e-4)
+
+
+def test_a_posterior_serves_wherever_a_distribution_does():
+    posterior, peer = beta_binomial(7, 10, FLAT), stats.beta(8, 4)
+    model = jb.Model(lambda p: dist.Bernoulli(p), {"p": 0.5}, posterior)
+    assert model.log_prior({"p": 0.3}) == pytest.approx(peer.logpdf(0.3), rel=1e-12)
+    np.testing.assert_allclose(jb.batch(posterior.log_prob, [0.3]), peer.logpdf(0.3), rtol=1e-12)
+    np.testing.assert_allclose(posterior.expand([2]).log_prob(0.3), peer.logpdf(0.3), rtol=1e-5)
+
+
 def test_a_posterior_is_the_next_prior():
     twice = beta_binomial(2, 5, beta_binomial([1, 3], 4, JEFFREYS))
     np.testing.assert_array_equal(twice.concentration1, [3.5, 5.5])
@@ -128,7 +142,8 @@ def test_a_posterior_is_the_next_prior():
 def test_jeffreys_intervals_match_brown_cai_and_dasgupta(reference_data):
     table = pd.read_csv(reference_data / "brown2001_jeffreys.csv")
     posterior = beta_binomial(table.k, table.n, JEFFREYS)
-    ends = posterior.icdf(np.array([1 - table.prob, 1 + table.prob]) / 2)
+    assert (table.prob == 0.95).all()
+    ends = jb.eti(posterior, 0.95)
     np.testing.assert_allclose(ends, [table.lo_computed, table.hi_computed], atol=1e-7)
 
 
