@@ -87,7 +87,9 @@ def hpd_levels(
         raise ValueError("x or y has draws outside its bounds.")
     found = ops.namespace(found).moveaxis(found, -1, 0)
     found = found.reshape(levels.shape + found.shape[1:])[()]
-    density, found = (b.draws.with_unit(a.draws.with_unit(z, -1), -1) for z in (density, found))
+    per_area = a.draws.with_unit(1, -1) * b.draws.with_unit(1, -1)
+    if hasattr(per_area, "unit"):
+        density, found = density * per_area.unit, found * per_area.unit
     return Contours(a.draws.with_unit(x), b.draws.with_unit(y), density, found)
 
 

@@ -33,11 +33,11 @@ class Draws(NamedTuple):
         """Give a result the unit of the draws, or a power of the unit of their differences."""
         if self.unit is None:
             return result
-        if power is None:
-            return result * self.unit
+        from astropy.units import Quantity
+
         # Two AB magnitudes differ by plain magnitudes.
-        unit = getattr(self.unit, "function_unit", self.unit)
-        return result * (unit if power == 1 else unit**power)
+        unit = self.unit if power is None else getattr(self.unit, "function_unit", self.unit)
+        return Quantity(result, unit if power in (None, 1) else unit**power, subok=True)
 
 
 def map_draws(fn: Callable[[str, Any], Any], samples: Any) -> Any:
