@@ -23,10 +23,10 @@ def law(d: Any) -> Law:
     below, above, total = d.log_masses()
     kernel = dataclasses.replace(d.between(), shape=d.batch_shape)
     if not kernel.discrete:
-        return Ended(Integrated(kernel), jnp.exp(below), jnp.exp(above))
+        return Ended(Integrated(kernel), jnp.exp(below - total), jnp.exp(above - total))
 
     def log_density(k: Any) -> Any:
-        inside = kernel.log_density(k) - total
+        inside = kernel.log_density(k)
         return jnp.where(k < kernel.lower, below, jnp.where(k > kernel.upper, above, inside))
 
     lower, upper = kernel.lower - (below > -jnp.inf), kernel.upper + (above > -jnp.inf)

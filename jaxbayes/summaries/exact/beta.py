@@ -4,6 +4,7 @@ JAX's incomplete beta function has no derivative in its shapes, and its factor i
 badly at large ones. These forms, after DiDonato and Morris (1992), have neither fault.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -22,21 +23,18 @@ _MOST_TERMS = 100_000
 
 
 class Beta(Law):
-    """`scale` times a Beta(a, b) with a <= b, whose mass floats resolve best; or 1 minus it.
-
-    `log_prob` and `tails` are those of the plain Beta(a, b).
-    """
+    """Beta(a, b) or, given a rate, b / rate times it. `log_prob` and `tails` are unscaled."""
 
     lower, upper = 0.0, 1.0
 
     def __init__(self, a: Any, b: Any, shape: tuple[int, ...], rate: Any = None) -> None:
         a, b = (jnp.broadcast_to(jnp.asarray(x, float_type()), shape) for x in (a, b))
-        self.shape, self.rate, self.mirrored = shape, rate, a > b
+        self.shape, self.rate = shape, rate
         self.proper = (a > 0) & (b > 0) & jnp.isfinite(a + b)
-        a, b = (jnp.where(self.proper, x, 2) for x in (a, b))
-        self.a, self.b = a, b = jnp.where(a > b, b, a), jnp.where(a > b, a, b)
+        self.a, self.b = a, b = jnp.where(self.proper, a, 2), jnp.where(self.proper, b, 2)
         self.peak = jnp.log(a * (b / (a + b)) / (2 * np.pi)) / 2
-        self.peak += _stirling(a + b) - _stirling(a) - _stirling(b)
+        whole, *parts = _stirling(jnp.stack([a + b, a, b]))
+        self.peak += whole - sum(parts)
 
     @classmethod
     def of_beta(cls, d: Any) -> "Beta":
@@ -51,7 +49,7 @@ class Beta(Law):
 
     def _placed(self, x: Any) -> Any:
         if self.rate is None:
-            return jnp.where(self.mirrored, 1 - x, x)
+            return x
         return jnp.where(x == 1, jnp.inf, x * self.b / self.rate)
 
     def _log_front(self, x: Any) -> tuple[Any, Any]:
@@ -91,10 +89,10 @@ class Beta(Law):
             value = jnp.where(active, sign * jnp.log(mass / p), 0)
             return value, jnp.exp(self.log_prob(x)) / mass
 
-        start = self._guess(sign * ndtri(p))
+        start = self._guess(sign * ndtri(lax.stop_gradient(p)))
         x = roots.newton(excess, jnp.zeros_like(start), jnp.ones_like(start), start)
         # A quantile that rounds to a bound stays there.
-        moves = (x > np.finfo(x.dtype).tiny / epsilon()) & (x < 1) & active
+        moves = (x > np.finfo(x.dtype).tiny / epsilon()) & (x < 1 - epsilon()) & active
         safe = lax.stop_gradient(jnp.where(moves, x, start))
         scale = roots.implicit(
             lambda scale: excess(safe * scale)[0] + ~moves * scale, jnp.ones_like(x)
@@ -102,18 +100,20 @@ class Beta(Law):
         return jnp.where(tail > 0, jnp.where(moves, safe * scale, jnp.round(x)), right)
 
     def icdf(self, q: Any, upper_tail: Any) -> Any:
-        return self._placed(self._quantile(q, upper_tail ^ self.mirrored))
+        return self._placed(self._quantile(q, upper_tail))
 
     def hpd(self, prob: Any) -> tuple[Any, Any]:
-        falling = self.a <= 1
-        limit = lax.cond(
-            falling.any(), lambda: self._quantile(prob, False, falling), lambda: 0 * self.a
-        )
-        peaked = Beta(jnp.where(falling, 2, self.a), jnp.where(falling, 2, self.b), self.shape)
+        # The mass leans to the side of the lesser shape, which goes where floats are finest.
+        mirrored = self.a > self.b
+        a, b = jnp.where(mirrored, self.b, self.a), jnp.where(mirrored, self.a, self.b)
+        falling = a <= 1
+        limit = self._quantile(prob, mirrored, falling)
+        peaked = Beta(jnp.where(falling, 2, a), jnp.where(falling, 2, b), self.shape)
         start = peaked._start(lax.stop_gradient(prob))
         ends, settled = shortest.polish(peaked, start, jnp.zeros(start.shape, bool), prob)
-        ends = self._placed(jnp.where(falling, jnp.stack([0 * limit, limit]), ends))
-        return jnp.where(self.mirrored, ends[::-1], ends), settled
+        ends = jnp.where(mirrored, 1 - ends, ends)
+        ends = self._placed(jnp.where(falling, jnp.stack([mirrored, limit]), ends))
+        return jnp.where(mirrored, ends[::-1], ends), settled
 
     def _start(self, prob: Any) -> Any:
         """The equal-tailed interval, moved towards the mode by as much as the skewness asks."""
@@ -125,31 +125,29 @@ class Beta(Law):
 
     def mode(self) -> Any:
         """The peak, or the bound at which the density is highest."""
-        peaked = self.a > 1
-        return self._placed(
-            jnp.where(peaked, self.a - 1, 0) / jnp.where(peaked, self.a + self.b - 2, 1)
-        )
+        a, b = self.a, self.b
+        peaked = (a > 1) & (b > 1)
+        return self._placed(jnp.where(peaked, (a - 1) / jnp.where(peaked, a + b - 2, 1), a > b))
+
+
+def _series(terms: list[float], x: Any) -> Any:
+    """Horner's rule. `jnp.polyval` would compile a loop."""
+    return functools.reduce(lambda total, term: total * x + term, terms)
 
 
 def _stirling(z: Any) -> Any:
     """log Γ(z) less Stirling's formula."""
     small, w = jnp.where(z < 12, z, 1), 1 / jnp.where(z < 12, 12, z)
-    terms = np.array([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], z.dtype)
+    terms = [-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]
     direct = gammaln(small) - (small - 0.5) * jnp.log(small) + small - float(np.log(2 * np.pi)) / 2
-    return jnp.where(z < 12, direct, w * jnp.polyval(terms, w * w))
+    return jnp.where(z < 12, direct, w * _series(terms, w * w))
 
 
 def _log_less_linear(excess: Any, ratio: Any) -> Any:
     """log(ratio) - excess, where ratio = 1 + excess, with the digits of whichever has more."""
     close = jnp.abs(excess) < 0.01
     t = jnp.where(close, excess, 0)
-    series = (
-        t
-        * t
-        * jnp.polyval(
-            (-1.0) ** np.arange(9, 1, -1).astype(t.dtype) / -np.arange(9, 1, -1).astype(t.dtype), t
-        )
-    )
+    series = -t * t * _series([1 / k for k in range(9, 1, -1)], -t)
     return jnp.where(close, series, jnp.log(ratio) - (ratio - 1))
 
 
@@ -165,15 +163,13 @@ def _sum_fraction(a: Any, b: Any, x: Any, gap: Any) -> Any:
 
     def add(state: Any) -> Any:
         m, total, last, change, bound = state
-        for _ in range(4):
-            numerator, denominator = term(m)
-            factor = numerator * last
-            last = 1 / (denominator + factor * ((b - m) * x))
-            change *= -factor * last * ((b - m) * x)
-            # At a whole b the fraction ends, but its derivative goes on.
-            bound *= jnp.abs(factor * last) * ((jnp.abs(b - m) + 1) * x)
-            m, total = m + 1, total + change
-        return m, total, last, change, bound
+        numerator, denominator = term(m)
+        factor = numerator * last
+        last = 1 / (denominator + factor * ((b - m) * x))
+        change *= -factor * last * ((b - m) * x)
+        # At a whole b the fraction ends, but its derivative goes on.
+        bound *= jnp.abs(factor * last) * ((jnp.abs(b - m) + 1) * x)
+        return m + 1, total + change, last, change, bound
 
     def unfinished(state: Any) -> Any:
         return jnp.any(state[4] > epsilon() / 4 * jnp.abs(state[1])) & (state[0] < _MOST_TERMS)
