@@ -3,7 +3,7 @@
 from jaxbayes import checks
 from jaxbayes.core import *
 from jaxbayes.core.status import InferenceError, InferenceWarning, Status
-from jaxbayes.inference import conjugate
+from jaxbayes.inference import *
 from jaxbayes.information import Fisher, fisher, log_jeffreys, observed_fisher
 from jaxbayes.likelihoods import *
 from jaxbayes.likelihoods.parameters import Param

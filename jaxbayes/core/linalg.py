@@ -111,3 +111,18 @@ def factor_of(matrix: Array) -> Array:
     values, vectors = jnp.linalg.eigh(matrix / scales / scales[:, None])
     values = jnp.where(jnp.abs(values) <= rank_tolerance(), 0, values)
     return scales[:, None] * vectors * jnp.sqrt(values)
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues, in no order, and eigenvectors of a symmetric matrix."""
+    if len(matrix) == 1:
+        return matrix[0], jnp.ones_like(matrix)
+    if len(matrix) > 2:
+        return jnp.linalg.eigh(matrix, symmetrize_input=False)
+    # One Jacobi rotation. A call into LAPACK would cost more than the rest of a small search.
+    (a, b), (_, c) = matrix
+    half = (c - a) / 2
+    root = jnp.sqrt(half**2 + b**2)
+    tangent = b / jnp.where(root > 0, half + jnp.where(half < 0, -root, root), 1)
+    rotation = jnp.array([[1, tangent], [-tangent, 1]]) / jnp.sqrt(1 + tangent**2)
+    return jnp.stack([a - tangent * b, c + tangent * b]), rotation

@@ -1,0 +1,242 @@
+"""Find a peak of a log-density, and its shape, from a rough start in any units.
+
+Each round measures the curvature by differences of the gradient one sigma either side, whitens the
+coordinates with it, and takes a few steps of L-BFGS. Differences, unlike the Hessian, see a kink,
+and spare a Jeffreys prior its third derivatives.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbayes.core import linalg
+from jaxbayes.core.mapping import map_rows
+from jaxbayes.core.precision import epsilon
+from jaxbayes.core.programs import hoist
+from jaxbayes.inference import descent
+from jaxbayes.inference.descent import Point, choose
+from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.problem import Problem
+
+_ROUNDS = 100
+_LONGEST = 8.0
+"""The longest step in a log or logit coordinate. A longer one may land on the plateau by a bound."""
+
+
+class Peak(NamedTuple):
+    """Where a search ended.
+
+    Attributes:
+        anchor: The entries (see `Coordinates`) at the peak.
+        frame: Columns that span one sigma in `u`: the covariance is frame @ frameᵀ.
+        height: The log-density there.
+        gradient: Its gradient in `u`.
+        smoothed: The length of that gradient, averaged over a sigma and in units of sigma.
+        pinned: Which entries are as close to a bound as the search goes, and pressed against it.
+        walled: Whether the density is zero within a sigma, at an edge that is no bound.
+        settled: Whether the frame had stopped changing.
+        finished: Whether the search stopped for lack of anything to gain.
+        steps: The optimizer's steps.
+    """
+
+    anchor: Array
+    frame: Array
+    height: Array
+    gradient: Array
+    smoothed: Array
+    pinned: Array
+    walled: Array
+    settled: Array
+    finished: Array
+    steps: Array
+
+    @property
+    def newton(self) -> Array:
+        """The step in `u` to the top of the local parabola."""
+        return self.frame @ (self.frame.T @ jnp.where(self.pinned, 0, self.gradient))
+
+    @property
+    def is_summit(self) -> Array:
+        """Whether this is a peak with a width, not a slope that runs on or a ridge."""
+        drifting = jnp.abs(self.newton) > 0.1 * jnp.minimum(linalg.row_norms(self.frame), 1)
+        near = ~jnp.any(drifting) | (self.smoothed < 1) & (linalg.row_norms(self.frame) < 30).all()
+        return self.finished & self.settled & ~jnp.any(self.pinned) & near
+
+
+class _State(NamedTuple):
+    peak: Peak
+    rounds: Any
+    stalls: Array
+    best_height: Array
+    best_slope: Array
+    damping: Array
+    last_growth: Array
+    waited: Array
+
+
+def unexplored(anchor: Array) -> Peak:
+    """The start of a search. Its first differences are short, and its frame grows as needed."""
+    no, zero = jnp.bool_(False), jnp.zeros((), anchor.dtype)
+    frame = 3 * epsilon() ** 0.5 * jnp.eye(anchor.size, dtype=anchor.dtype)
+    flags = jnp.zeros(anchor.shape, bool)
+    return Peak(anchor, frame, zero - jnp.inf, 0 * anchor, zero, flags, no, no, no, jnp.int32(0))
+
+
+def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Callable[..., Peak]:
+    """Return `climb(peak, jacobian, tolerance, frozen)`, which carries on from `peak`.
+
+    With `jacobian` 0 it finds the mode in the user's parameters, and with 1 that of `u`. It stops
+    within `tolerance` sigmas of the top. Entries marked `frozen` stay where they are. Nothing here
+    carries a derivative.
+    """
+    problem, start = lax.stop_gradient((problem, start))
+    axes = start.axes
+    log_density = hoist(problem.log_density, start.values(axes.anchor))
+    # A density that is infinite at a bound is followed this far, and no further.
+    closest = epsilon() ** 3.5 if epsilon() < 1e-10 else 1e-9
+    low, high = axes.inner(4)
+    low = jnp.where(jnp.isinf(low), low, low + closest * (axes.anchor - low))
+    high = jnp.where(jnp.isinf(high), high, high - closest * (high - axes.anchor))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(u: Array, anchor: Array, jacobian: Array) -> Array:
+        here = start.at(anchor)
+        return -(log_density(here(u)) + jacobian * here.log_jacobian(u))
+
+    def climb(first: Peak, jacobian: Any, tolerance: Any, frozen: Any = np.False_) -> Peak:
+        def one_round(state: _State) -> _State:
+            peak = state.peak
+
+            def at(u: Array) -> Point:
+                value, gradient = loss(u, peak.anchor, jacobian)
+                gradient = jnp.where(frozen, 0, gradient)
+                valid = jnp.isfinite(value) & jnp.all(jnp.isfinite(gradient))
+                return Point(u, jnp.where(valid, value, jnp.inf), jnp.where(valid, gradient, 0))
+
+            touching = jnp.where(peak.anchor <= low, -1, jnp.where(peak.anchor >= high, 1, 0))
+            survey = _survey(at, state, axes.has_bound, touching, frozen)
+            state, kick = _judge(state, survey, tolerance)
+            basis = jnp.where((survey.pinned | frozen)[:, None], 0, state.peak.frame)
+
+            def evaluate(z: Array) -> Point:
+                point = at(basis @ z)
+                return Point(z, point.loss, point.gradient @ basis)
+
+            def reach(direction: Array) -> Array:
+                return _LONGEST / jnp.max(jnp.where(axes.has_bound, jnp.abs(basis @ direction), 0))
+
+            origin = Point(0 * kick, survey.centre.loss, survey.centre.gradient @ basis)
+            resting = state.peak.finished | state.waited
+            steps = jnp.where(resting, 0, 6 + 3 * state.rounds)
+            point, taken = _descend(optimizer, evaluate, reach, origin, steps, tolerance / 2)
+            z = point.z + kick * jnp.minimum(0.3, reach(kick) / 16) * ~resting * (taken == 0)
+            anchor = jnp.clip(axes.at(peak.anchor)(basis @ z), low, high)
+            anchor = jnp.where(jnp.isfinite(anchor) & ~resting & ~frozen, anchor, peak.anchor)
+            return state._replace(peak=state.peak._replace(anchor=anchor, steps=peak.steps + taken))
+
+        zero = jnp.zeros((), first.anchor.dtype)
+        state = _State(
+            first, 0, jnp.int32(0), zero - jnp.inf, zero + jnp.inf, zero + 1, zero, False
+        )
+        return lax.while_loop(
+            lambda s: ~s.peak.finished & (s.rounds < _ROUNDS), one_round, state
+        ).peak
+
+    return climb
+
+
+def _descend(optimizer: Any, *args: Any) -> tuple[Point, Array]:
+    if optimizer is None:
+        return descent.lbfgs(*args)
+    # Most optimizers never settle on the top, so the last sigma is always left to L-BFGS.
+    evaluate, _, origin, steps, _ = args
+    far = (jnp.linalg.norm(origin.gradient) > 1) & (steps > 0)
+    return lax.cond(
+        far, lambda: descent.follow(optimizer, evaluate, origin), lambda: descent.lbfgs(*args)
+    )
+
+
+class _Survey(NamedTuple):
+    centre: Point
+    curvature: Array
+    mean_gradient: Array
+    pinned: Array
+    walled: Array
+
+
+def _survey(
+    at: Callable[[Array], Point], state: _State, bounded: Array, touching: Array, frozen: Any
+) -> _Survey:
+    """The curvature of the loss in the present frame."""
+    peak, size = state.peak, len(bounded)
+    held = (touching != 0) | frozen
+    basis = jnp.where(held[:, None], 0, peak.frame)
+    # Far from the top the gradient is so large that a sigma's change in it is lost in rounding.
+    length = jnp.maximum(1, epsilon() ** 0.5 * jnp.linalg.norm(peak.gradient @ basis))
+    lengths = jnp.minimum(length, 0.5 / jnp.max(jnp.where(bounded[:, None], jnp.abs(basis), 0), 0))
+    probes = (basis * lengths).T
+    points = map_rows(at, jnp.concatenate([0 * probes[:1], probes, -probes]))
+    centre = jax.tree.map(lambda x: x[0], points)
+    valid = jnp.isfinite(points.loss[1:]).reshape(2, size)
+    changes = ((points.gradient[1:] - centre.gradient) @ basis).reshape(2, size, size)
+    changes = jnp.where(valid[..., None], changes, 0)
+    rows = (changes[0] - changes[1]) / (lengths * jnp.maximum(valid.sum(0), 1))[:, None]
+    rows += jnp.diag(jnp.where(valid.any(0), 0, 1e4 / lengths**2))
+    # Of the two estimates of each cross term, that from the longer probe has less rounding.
+    share = 1 / (1 + (lengths / lengths[:, None]) ** 2)
+    curvature = share * rows + (share * rows).T
+    # The ridge keeps a step in a log coordinate short where the loss is straight.
+    ridge = jnp.where(held, 1, jnp.where(bounded, jnp.abs(centre.gradient) / _LONGEST, 0))
+    curvature += peak.frame.T @ (ridge[:, None] * peak.frame)
+    mean_gradient = centre.gradient @ basis + changes.mean((0, 1))
+    pinned = touching * centre.gradient < 0
+    return _Survey(centre, curvature, mean_gradient, pinned, ~valid.all())
+
+
+def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Array]:
+    """Whiten by the survey, and decide whether to stop. Also return a way off a saddle."""
+    peak, height, gradient = state.peak, -survey.centre.loss, -survey.centre.gradient
+    diagonal = jnp.sqrt(jnp.abs(jnp.diagonal(survey.curvature)))
+    scales = jnp.where(diagonal > 0, jnp.maximum(diagonal, epsilon() ** 0.5), 1)
+    values, vectors = linalg.eigh(survey.curvature / scales / scales[:, None])
+    sizes = jnp.maximum(jnp.abs(values), max(1e-6, 100 * epsilon()))
+
+    # Beside a steep wall, long and short probes alternate. Damping lets them meet.
+    growth = -jnp.sum(jnp.log(scales) + jnp.log(sizes) / 2)
+    swinging = (growth * state.last_growth < 0) & (state.stalls > 0)
+    damping = jnp.where(state.stalls > 0, state.damping / (1 + swinging), 1)
+    change = (vectors * sizes ** (-damping / 2)) @ vectors.T / scales[:, None] ** damping
+    frame = peak.frame @ change
+    usable = jnp.max(jnp.abs(frame)) < float(jnp.finfo(frame.dtype).max) ** 0.45
+    frame = jnp.where(usable, frame, peak.frame)
+    settled = usable & (jnp.max(jnp.abs(change - jnp.eye(len(change)))) < 0.5)
+
+    slope = jnp.linalg.norm(jnp.where(survey.pinned, 0, gradient) @ frame)
+    higher = height - state.best_height > 1e-12 + 16 * epsilon() * jnp.abs(height)
+    stalls = jnp.where(higher | (slope < state.best_slope / 2) & settled, 0, state.stalls + 1)
+    saddle = jnp.min(values) < -0.01
+    finished = settled & ~saddle & ((slope < tolerance) | (stalls >= 2))
+    finished |= (stalls >= 16) | (height == -jnp.inf) & (state.rounds == 0)
+    # Probes that proved far too long say little. Measure again before moving.
+    waited = (jnp.max(scales) > 30) & ((state.rounds < 6) | ~state.waited)
+    peak = peak._replace(
+        frame=frame,
+        height=height,
+        gradient=gradient,
+        smoothed=jnp.linalg.norm(survey.mean_gradient @ change),
+        pinned=survey.pinned,
+        walled=survey.walled,
+        settled=settled,
+        finished=finished,
+    )
+    best_height = jnp.maximum(height, state.best_height)
+    best_slope = jnp.where(
+        higher, slope, jnp.where(settled, jnp.minimum(slope, state.best_slope), state.best_slope)
+    )
+    state = _State(peak, state.rounds + 1, stalls, best_height, best_slope, damping, growth, waited)
+    return state, saddle * vectors[:, jnp.argmin(values)]

@@ -1,0 +1,79 @@
+"""A problem's log-density in unconstrained coordinates, and the checks before any work on it."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbayes.core.programs import hoist
+from jaxbayes.core.status import Finding, Status, fault
+from jaxbayes.likelihoods.calling import distribution_findings
+from jaxbayes.likelihoods.parameters import outside_bounds
+from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.problem import Problem
+
+
+def start_of(problem: Problem) -> Coordinates:
+    """Coordinates anchored at the rough values."""
+    return Coordinates.of(problem.params, problem.layout)
+
+
+def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:
+    """The log-density of `u`, Jacobian included, with its constant work done once."""
+
+    def log_density(u: Array) -> Array:
+        return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u)
+
+    return hoist(log_density, coordinates.axes.anchor)
+
+
+def input_findings(problem: Problem) -> list[Finding]:
+    """Faults in the start, the data, the inputs and the priors."""
+    likelihood, start = problem.likelihood, start_of(problem)
+    assert likelihood is not None
+    values = start.values(start.axes.anchor)
+    outside = "The start of $names is not finite, or is outside its bounds or its prior's support."
+    edge = "The start of $names is on the edge of its support. Start inside it."
+    return [
+        *_overflow(problem, ~jnp.isfinite(problem.log_density(values))),
+        outside_bounds(problem.params, outside),
+        fault(
+            Status.INVALID_INPUT,
+            ~jnp.isfinite(start.axes.anchor),
+            edge,
+            labels=problem.layout.labels,
+        ),
+        *likelihood.data_findings(values),
+        *distribution_findings(likelihood.blocks(values)),
+        *problem.prior_findings(values),
+        fault(
+            Status.INVALID_INPUT,
+            ~jnp.isfinite(problem.log_likelihood(values)),
+            "The data are impossible at the start: the log-likelihood is -inf or NaN. Check that "
+            "they lie in the support, or start elsewhere. A bound that depends on the data goes "
+            "in the Param, as in `lower=t.max()`.",
+        ),
+        fault(
+            Status.INVALID_INPUT,
+            ~jnp.isfinite(problem.log_prior(values)),
+            "The log prior is not finite at the start. Start where the prior is positive.",
+        ),
+    ]
+
+
+def _overflow(problem: Problem, failed: Array) -> list[Finding]:
+    """Infinities among float32 numbers are the likely cause of a failure."""
+    assert problem.likelihood is not None
+    starts = [param.init for param in problem.params.values()]
+    leaves = jax.tree.leaves([problem.likelihood, problem.priors, starts])
+    narrow = [jnp.isinf(x).any() for x in leaves if jnp.result_type(x) == np.float32]
+    if not narrow:
+        return []
+    message = (
+        "A float32 value among the data, inputs, start or prior is infinite, as happens above "
+        "3e38. Pass NumPy float64 arrays to an eager call, or turn on x64 (jax_enable_x64)."
+    )
+    status = Status.INVALID_INPUT | Status.INACCURATE
+    return [fault(status, failed & jnp.any(jnp.stack(narrow)), message)]

@@ -1,0 +1,172 @@
+"""Unconstrained coordinates `u` for a model's parameters.
+
+A bounded entry gets a log or logit coordinate, and a free one is counted in units of its rough
+value. Each is measured from an anchor at u = 0. So nothing depends on the user's units, and an
+epoch of 2459000.5 keeps its digits.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions.transforms import biject_to
+
+from jaxbayes.core.packing import Packed
+from jaxbayes.core.precision import epsilon, float_type
+from jaxbayes.core.status import static
+from jaxbayes.likelihoods.parameters import Layout, Param, values_of
+from jaxbayes.modeling.prior_kinds import limits
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Axes:
+    """Elementwise maps from the real line to the intervals (lower, upper), with 0 at `anchor`."""
+
+    anchor: Array
+    lower: Array
+    upper: Array
+    unit: Array
+    bounded: bool = static(default=True)
+    """False if no entry can have a bound, which spares the exponentials."""
+
+    @property
+    def has_bound(self) -> Array:
+        return jnp.isfinite(self.lower) | jnp.isfinite(self.upper)
+
+    def __call__(self, u: Array) -> Array:
+        """The entries at `u`. They never round onto a bound, where a density may be infinite."""
+        if not self.bounded:
+            return self.anchor + self.unit * u
+        width, near, far, decay, down = self._logit(u)
+        stretch = width / (near + far * decay)
+        moved = self.anchor + jnp.where(down, stretch, -stretch) * jnp.expm1(self._depth(u))
+        # Close to a bound, the distance from it is the number whose digits matter.
+        gap, bound = stretch * decay / jnp.where(near > 0, near, 1), self._finite(down)
+        x = jnp.where((near > 0) & (decay < 0.5), bound + jnp.where(down, gap, -gap), moved)
+        low, high = self.inner(1)
+        x = jnp.where(x < low, low, jnp.where(x > high, high, x))
+        return jnp.where(self.has_bound, x, self.anchor + self.unit * u)
+
+    def log_slope(self, u: Array) -> Array:
+        """log dx/du."""
+        if not self.bounded:
+            return jnp.broadcast_to(jnp.log(self.unit), jnp.shape(u))
+        width, near, far, decay, _ = self._logit(u)
+        slope = jnp.log(width) + self._depth(u) - 2 * jnp.log(near + far * decay)
+        return jnp.where(self.has_bound, slope, jnp.log(self.unit))
+
+    def inverse(self, x: Array) -> Array:
+        def log_ratio(bound: Array) -> Array:
+            finite = jnp.isfinite(bound)
+            bound, point = jnp.where(finite, bound, 0), jnp.where(finite, x, 1)
+            anchor = jnp.where(finite, self.anchor, 1)
+            change = (point - anchor) / (anchor - bound)
+            small = jnp.abs(change) < 0.5
+            ratio = jnp.where(small, 1, (point - bound) / (anchor - bound))
+            return jnp.log1p(jnp.where(small, change, 0)) + jnp.log(ratio)
+
+        logit = log_ratio(self.lower) - log_ratio(self.upper)
+        return jnp.where(self.has_bound, logit, (x - self.anchor) / self.unit)
+
+    def inner(self, steps: float) -> tuple[Array, Array]:
+        """The bounds, moved inwards by about this many of the least steps that floats allow."""
+        least = float(np.finfo(float_type()).tiny) ** 0.9
+        lower, upper = self._finite(True), self._finite(False)
+        return (
+            self.lower + steps * jax.lax.stop_gradient(epsilon() * jnp.abs(lower) + least),
+            self.upper - steps * jax.lax.stop_gradient(epsilon() * jnp.abs(upper) + least),
+        )
+
+    def at(self, anchor: Array) -> "Axes":
+        """The same axes from another anchor, which shifts `u` and nothing else."""
+        return dataclasses.replace(self, anchor=anchor)
+
+    def _finite(self, down: Any) -> Array:
+        bound = jnp.where(down, self.lower, self.upper)
+        return jnp.where(jnp.isfinite(bound), bound, 0)
+
+    def _depth(self, u: Array) -> Array:
+        return jnp.where(self.has_bound, jnp.where(u < 0, u, -u), 0)
+
+    def _logit(self, u: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """x = anchor + width (eᵘ - 1) / (a + b eᵘ), with a + b = 1, in terms that can't overflow."""
+        has_lower, has_upper = jnp.isfinite(self.lower), jnp.isfinite(self.upper)
+        below = jnp.where(has_lower, self.anchor - self._finite(True), 1)
+        above = jnp.where(has_upper, self._finite(False) - self.anchor, 1)
+        a = jnp.where(has_upper, jnp.where(has_lower, above / (above + below), 0), 1)
+        b = jnp.where(has_upper, jnp.where(has_lower, below / (above + below), 1), 0)
+        width, down = jnp.where(has_lower, a * below, above), u < 0
+        return width, jnp.where(down, a, b), jnp.where(down, b, a), jnp.exp(self._depth(u)), down
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Coordinates:
+    """`u` → a vector of entries, by `axes` → the parameters' values.
+
+    The entries of a parameter with a structure, such as a simplex, are numpyro's own
+    unconstrained ones.
+    """
+
+    axes: Axes
+    structures: dict[str, Packed]
+    layout: Layout = static()
+
+    @classmethod
+    def of(cls, params: Mapping[str, Param], layout: Layout) -> "Coordinates":
+        """Coordinates anchored at each `Param`'s rough value, or just inside a bound it is on."""
+        structures = {k: p.structure for k, p in params.items() if p.structure is not None}
+        columns = []
+        for slot in layout.slots:
+            param, value = params[slot.name], values_of(params)[slot.name]
+            if param.structure is None:
+                lower, upper = limits(param)
+            else:
+                value = biject_to(param.structure.unpack()).inv(value)
+                lower, upper = jnp.full(value.shape, -np.inf), jnp.full(value.shape, np.inf)
+            columns.append(jnp.stack([value, lower, upper]).reshape(3, -1))
+        start, lower, upper = jnp.concatenate(columns, axis=1)
+        start = jax.lax.stop_gradient(start)
+        unit = jnp.where(start == 0, 1, jnp.abs(start))
+        bounded = any(p.lower is not None or p.upper is not None for p in params.values())
+        axes = Axes(start, lower, upper, unit, bounded)
+        low, high = jax.lax.stop_gradient(axes.inner(8))
+        room = jnp.where(jnp.isfinite(high - low), high - low, unit) / 100
+        start = jnp.where(start <= low, low + room, jnp.where(start >= high, high - room, start))
+        return cls(axes.at(start), structures, layout)
+
+    def at(self, anchor: Array) -> "Coordinates":
+        return dataclasses.replace(self, axes=self.axes.at(anchor))
+
+    def __call__(self, u: Array) -> dict[str, Array]:
+        return self.values(self.axes(u))
+
+    def values(self, entries: Array) -> dict[str, Array]:
+        """The parameters, from their entries."""
+        parts = self._parts(entries)
+        return parts | {name: t(parts[name]) for name, t in self._transforms().items()}
+
+    def entries(self, values: Mapping[str, Array]) -> Array:
+        """The inverse of `values`."""
+        free = {name: t.inv(values[name]) for name, t in self._transforms().items()}
+        return jnp.concatenate([jnp.ravel(free.get(k, values[k])) for k in self.layout.names])
+
+    def log_jacobian(self, u: Array) -> Array:
+        """log |d values / du|."""
+        total, parts = jnp.sum(self.axes.log_slope(u)), self._parts(self.axes(u))
+        for name, t in self._transforms().items():
+            total += jnp.sum(t.log_abs_det_jacobian(parts[name], t(parts[name])))
+        return total
+
+    def _transforms(self) -> dict[str, Any]:
+        return {name: biject_to(packed.unpack()) for name, packed in self.structures.items()}
+
+    def _parts(self, entries: Array) -> dict[str, Array]:
+        shapes = {slot.name: slot.shape for slot in self.layout.slots}
+        shapes |= {name: t.inverse_shape(shapes[name]) for name, t in self._transforms().items()}
+        return {name: x.reshape(shapes[name]) for name, x in self.layout.split(entries).items()}
