@@ -25,25 +25,15 @@ class TestResult(NamedTuple):
 
 def as_sample(value: Any, name: str, axis: int) -> tuple[Any, int]:
     """Return `value` as an array with points along `axis`, and that axis counted from the front."""
-    sample, present = as_masked(value, name)
-    if present is not None and not present.all():
-        raise ValueError(f"{name} has masked entries. Drop them, as in `{name}[~{name}.mask]`.")
-    if not sample.ndim:
-        raise ValueError(f"{name} must be a sample, not a single number.")
-    axis = check_count(axis, "axis", minimum=-sample.ndim)
-    axis = normalize_axis_index(axis, sample.ndim, name)
-    if not sample.shape[axis]:
-        raise ValueError(f"{name} is empty along axis {axis}.")
-    return sample, axis
+    sample = _as_points(value, name)
+    return sample, _checked_axis(sample, name, axis)
 
 
 def as_samples(x: Any, y: Any, axis: int, name: str = "y") -> tuple[Any, Any, int]:
     """Two samples whose other axes broadcast. A lone vector is set against each of the other's."""
-    (x, _), (y, _) = (
-        as_sample(v, label, 0 if np.ndim(v) == 1 else axis) for v, label in [(x, "x"), (y, name)]
-    )
+    x, y = _as_points(x, "x"), _as_points(y, name)
     ndim = max(x.ndim, y.ndim)
-    axis = normalize_axis_index(axis, ndim)
+    axis = _checked_axis(x, "x", axis) if x.ndim == ndim else _checked_axis(y, name, axis)
     x, y = (along(v, [axis], ndim) if v.ndim == 1 else v for v in (x, y))
     others = [(*v.shape[:axis], *v.shape[axis + 1 :]) for v in (x, y)]
     if x.ndim != y.ndim or any(a != b and 1 not in (a, b) for a, b in zip(*others, strict=True)):
@@ -51,7 +41,24 @@ def as_samples(x: Any, y: Any, axis: int, name: str = "y") -> tuple[Any, Any, in
             f"x and {name} must match on every axis but {axis}, not have the shapes {x.shape} "
             f"and {y.shape}."
         )
-    return x, y, axis
+    _checked_axis(x, "x", axis)
+    return x, y, _checked_axis(y, name, axis)
+
+
+def _as_points(value: Any, name: str) -> Any:
+    sample, present = as_masked(value, name)
+    if present is not None and not present.all():
+        raise ValueError(f"{name} has masked entries. Drop them, as in `array[~array.mask]`.")
+    if not sample.ndim:
+        raise ValueError(f"{name} must be a sample, not a single number.")
+    return sample
+
+
+def _checked_axis(sample: Any, name: str, axis: int) -> int:
+    axis = normalize_axis_index(check_count(axis, "axis", minimum=-sample.ndim), sample.ndim, name)
+    if not sample.shape[axis]:
+        raise ValueError(f"{name} is empty along axis {axis}.")
+    return axis
 
 
 def like(result: TestResult, *samples: Any) -> TestResult:

@@ -111,6 +111,10 @@ def test_the_gradient_of_pearson_matches_finite_differences(rng):
     np.testing.assert_allclose(np.array(found) @ direction, expected, rtol=1e-4)
 
 
+def test_a_list_of_traced_numbers_is_a_sample():
+    assert jax.jit(lambda a: pearson([a, 2.0, 3.0], [2, 4, 6]).statistic)(1.0) == pytest.approx(1)
+
+
 @pytest.mark.parametrize("test", [pearson, spearman])
 def test_unequal_lengths_are_refused(test):
     with pytest.raises(ValueError, match="unequal lengths along axis 0: 3 and 1"):
