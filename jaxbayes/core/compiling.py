@@ -22,12 +22,13 @@ def compiled(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
 
 
 def checked(
-    *static_argnames: str,
+    *static_argnames: str, on_host: bool = False
 ) -> Callable[[Callable[..., tuple[T, Sequence[Finding]]]], Callable[..., T]]:
     """Compile a kernel that returns `(result, findings)` into a function that returns the result.
 
     Called eagerly, the function raises on a fault and warns of a doubt. Traced, it gives NaN for a
-    fault. Call it inside `working_precision`.
+    fault. Call it inside `working_precision`. With `on_host`, an eager call runs the kernel as plain
+    Python: see `core.control`.
     """
 
     def decorate(kernel: Callable[..., tuple[T, Sequence[Finding]]]) -> Callable[..., T]:
@@ -40,7 +41,7 @@ def checked(
 
         @functools.wraps(kernel)
         def call(*args: Any, **kwargs: Any) -> T:
-            return deliver(*run(*args, **kwargs))
+            return deliver(*(concluded if on_host and is_eager() else run)(*args, **kwargs))
 
         return call
 

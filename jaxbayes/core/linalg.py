@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxbayes.core.precision import epsilon
+from jaxbayes.core.control import constant
+from jaxbayes.core.precision import epsilon, is_eager, xp
 
 # Up to this many rows, straight-line code beats a call into LAPACK, above all under `vmap`.
 _UNROLLED = 4
@@ -30,28 +31,33 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 
 def row_scales(factor: Array) -> Array:
     """Each row's largest magnitude, or 1 for a row of zeros. It carries no derivative."""
-    largest = jnp.max(jnp.abs(jax.lax.stop_gradient(factor)), axis=-1, initial=0)
-    return jnp.where(largest > 0, largest, 1)
+    largest = xp.max(xp.abs(constant(factor)), axis=-1, initial=0)
+    return xp.where(largest > 0, largest, 1)
 
 
 def row_norms(factor: Array) -> Array:
     """Each row's length, without overflow."""
     scales = row_scales(factor)
-    return scales * jnp.sqrt(jnp.sum((factor / scales[:, None]) ** 2, axis=-1))
+    return scales * xp.sqrt(xp.sum((factor / scales[:, None]) ** 2, axis=-1))
 
 
 def triangular(factor: Array) -> Array:
     """The lower-triangular L with L Lᵀ = F Fᵀ."""
     size, columns = factor.shape
     scales = row_scales(factor)[:, None]
-    padded = jnp.pad(factor / scales, [(0, 0), (0, max(size - columns, 0))])
-    return scales * jnp.linalg.qr(padded.T, mode="r").T
+    padded = xp.pad(factor / scales, [(0, 0), (0, max(size - columns, 0))])
+    return scales * xp.linalg.qr(padded.T, mode="r").T
 
 
 def invert_triangular(lower: Array) -> Array:
     """The inverse of a lower-triangular matrix."""
     scales = row_scales(lower)
-    return solve_triangular(lower / scales[:, None], jnp.eye(len(lower)), lower=True) / scales
+    scaled, identity = lower / scales[:, None], xp.eye(len(lower), dtype=lower.dtype)
+    if not is_eager():
+        return solve_triangular(scaled, identity, lower=True) / scales
+    from scipy.linalg import get_blas_funcs
+
+    return get_blas_funcs("trsm", [scaled])(1, scaled, identity, lower=True) / scales
 
 
 def half_log_det(factor: Array) -> Array:
@@ -96,11 +102,11 @@ def rank_tolerance() -> float:
 
 def dependent_rows(factor: Array) -> Array:
     """Which rows take part in a combination that vanishes."""
-    lower = triangular(jax.lax.stop_gradient(factor))
+    lower = triangular(constant(factor))
     norms = row_norms(lower)
-    vectors, values, _ = jnp.linalg.svd(lower / jnp.where(norms > 0, norms, 1)[:, None])
+    vectors, values, _ = xp.linalg.svd(lower / xp.where(norms > 0, norms, 1)[:, None])
     null = values <= rank_tolerance()
-    return jnp.sum(jnp.where(null, vectors**2, 0), axis=-1) > 1e-6
+    return xp.sum(xp.where(null, vectors**2, 0), axis=-1) > 1e-6
 
 
 def factor_of(matrix: Array) -> Array:
@@ -115,14 +121,15 @@ def factor_of(matrix: Array) -> Array:
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no order, and eigenvectors of a symmetric matrix."""
+    matrix = xp.nan_to_num(matrix)
     if len(matrix) == 1:
-        return matrix[0], jnp.ones_like(matrix)
-    if len(matrix) > 2:
-        return jnp.linalg.eigh(matrix, symmetrize_input=False)
+        return matrix[0], xp.ones_like(matrix)
+    if len(matrix) > 2 or is_eager():
+        return xp.linalg.eigh(matrix)
     # One Jacobi rotation. A call into LAPACK would cost more than the rest of a small search.
     (a, b), (_, c) = matrix
     half = (c - a) / 2
-    root = jnp.sqrt(half**2 + b**2)
-    tangent = b / jnp.where(root > 0, half + jnp.where(half < 0, -root, root), 1)
-    rotation = jnp.array([[1, tangent], [-tangent, 1]]) / jnp.sqrt(1 + tangent**2)
-    return jnp.stack([a - tangent * b, c + tangent * b]), rotation
+    root = xp.sqrt(half**2 + b**2)
+    tangent = b / xp.where(root > 0, half + xp.where(half < 0, -root, root), 1)
+    rotation = xp.array([[1, tangent], [-tangent, 1]]) / xp.sqrt(1 + tangent**2)
+    return xp.stack([a - tangent * b, c + tangent * b]), rotation

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
@@ -15,6 +16,15 @@ with jax.core.eval_context():
 def is_eager() -> bool:
     """Whether the caller is outside every `jit`, `vmap`, `grad` and loop."""
     return bool(get_opaque_trace_state() == _TOP_LEVEL)
+
+
+class _Namespace:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np if is_eager() else jnp, name)
+
+
+xp: Any = _Namespace()
+"""NumPy in an eager call, and `jax.numpy` in a trace. See `core.control`."""
 
 
 @contextlib.contextmanager
@@ -30,6 +40,7 @@ def working_precision(dtype: Any = None) -> Iterator[None]:
     with (
         jax.enable_x64(wide) if is_eager() else contextlib.nullcontext(),
         jax.default_matmul_precision("highest"),
+        np.errstate(all="ignore"),
     ):
         yield
 
@@ -48,4 +59,5 @@ def to_caller(tree: Any) -> Any:
     """Hand over an eager result: float64 as NumPy, since JAX with x64 off would round it."""
     if float_type() != np.float64:
         return tree
-    return jax.tree.map(lambda x: np.asarray(x)[()] if isinstance(x, jax.Array) else x, tree)
+    arrays = jax.Array, np.ndarray
+    return jax.tree.map(lambda x: np.asarray(x)[()] if isinstance(x, arrays) else x, tree)

@@ -17,6 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbayes.core.precision import xp
+
 T = TypeVar("T")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -99,7 +101,7 @@ def fault(
     stands for the labels where it is true, and `$key` for a value. A value shaped like `found`
     prints only the entries where it is true.
     """
-    return Finding(found if labels else jnp.any(found), values, status, message, True, (*labels,))
+    return Finding(found if labels else xp.any(found), values, status, message, True, (*labels,))
 
 
 def doubt(
@@ -114,20 +116,20 @@ def conclude(result: T, findings: Sequence[Finding]) -> tuple[T, Any]:
 
     Findings after the first fault are its symptoms, so they don't count: list causes first.
     """
-    status, failed = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+    status, failed = np.int32(0), np.False_
     for finding in findings:
-        found = jnp.any(finding.found) & ~failed
-        status |= found * jnp.int32(finding.status.value)
+        found = xp.any(finding.found) & ~failed
+        status = status | found * np.int32(finding.status.value)
         if finding.fatal:
-            failed |= found
+            failed = failed | found
 
     def void(x: Any) -> Any:
         # A product, where `where` would give the failed result a gradient of zero.
         if not jnp.issubdtype(jnp.result_type(x), jnp.floating):
             return x
-        return x * jnp.where(failed, jnp.nan, 1).astype(jnp.result_type(x))
+        return x * xp.where(failed, np.nan, 1).astype(jnp.result_type(x))
 
-    if any(finding.fatal for finding in findings):
+    if failed is not np.False_:
         result = jax.tree.map(void, result)
     if dataclasses.is_dataclass(result) and hasattr(result, "status"):
         result = dataclasses.replace(result, status=result.status | status)  # type: ignore[type-var]

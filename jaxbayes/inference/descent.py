@@ -1,18 +1,22 @@
 """Minimise a loss in whitened coordinates with optax. `search` supplies the whitening."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
-from jaxbayes.core.precision import epsilon
+from jaxbayes.core.control import choose, fetch, while_loop
+from jaxbayes.core.precision import epsilon, xp
 
-_MEMORY = 8
+_MEMORY = 12
 _TRIALS = 40
 _USER_STEPS = 1000
+_LBFGS = optax.scale_by_lbfgs(_MEMORY, scale_init_precond=False)
+_direction = jax.jit(_LBFGS.update)
 
 
 class Point(NamedTuple):
@@ -26,30 +30,32 @@ class Point(NamedTuple):
 Evaluate = Callable[[Array], Point]
 
 
-def choose(condition: Any, a: Any, b: Any) -> Any:
-    """`jnp.where`, for pytrees."""
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
-
-
 def lbfgs(
     evaluate: Evaluate, reach: Callable[[Array], Array], start: Point, steps: Any, tolerance: Any
 ) -> tuple[Point, Array]:
     """Up to `steps` steps of L-BFGS. `reach(direction)` is the longest multiple to try."""
-    directions = optax.scale_by_lbfgs(_MEMORY, scale_init_precond=False)
 
     def step(state: Any) -> Any:
         point, memory, count, _ = state
-        ascent, memory = directions.update(point.gradient, memory, point.z)
+        ascent, memory = _direction(point.gradient, memory, point.z)
+        ascent = fetch(ascent)
         moved, found = _line_search(evaluate, point, -ascent, reach(ascent))
         return moved, memory, count + found, found
 
     def going(state: Any) -> Array:
         point, _, count, found = state
-        return found & (count < steps) & (jnp.linalg.norm(point.gradient) > tolerance)
+        return found & (count < steps) & (xp.linalg.norm(point.gradient) > tolerance)
 
-    state = start, directions.init(start.z), jnp.int32(0), jnp.bool_(True)
-    point, _, count, _ = lax.while_loop(going, step, state)
+    state = start, _no_memory(start.z.shape, start.z.dtype), np.int32(0), np.True_
+    point, _, count, _ = while_loop(going, step, state)
     return point, count
+
+
+@functools.lru_cache(maxsize=16)
+def _no_memory(shape: tuple[int, ...], dtype: Any) -> Any:
+    """L-BFGS's first state, which is all zeros, made without compiling anything."""
+    shapes = jax.eval_shape(_LBFGS.init, jax.ShapeDtypeStruct(shape, dtype))
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
 def _line_search(
@@ -61,7 +67,7 @@ def _line_search(
     that differ by less than their rounding.
     """
     slope = start.gradient @ direction
-    noise = 1e-5 + 16 * epsilon() * jnp.abs(start.loss)
+    noise = 1e-5 + 16 * epsilon() * xp.abs(start.loss)
 
     def attempt(state: Any) -> Any:
         best, t, low, high, factor, count, _ = state
@@ -71,14 +77,14 @@ def _line_search(
         lower |= (trial.loss <= start.loss + noise) & (trial_slope < -0.5 * slope)
         lower &= trial.loss <= best.loss + noise
         done = lower & ((trial_slope > 0.3 * slope) | (t >= longest))
-        low, high = jnp.where(lower, t, low), jnp.where(lower, high, t)
-        inside = jnp.where(low > 0, jnp.sqrt(low) * jnp.sqrt(high), t / factor)
-        t = jnp.where(jnp.isinf(high), jnp.minimum(t * factor, longest), inside)
+        low, high = xp.where(lower, t, low), xp.where(lower, high, t)
+        inside = xp.where(low > 0, xp.sqrt(low) * xp.sqrt(high), t / factor)
+        t = xp.where(xp.isinf(high), xp.minimum(t * factor, longest), inside).astype(slope.dtype)
         return choose(lower, trial, best), t, low, high, 1.5 * factor, count + 1, done
 
-    zero = jnp.zeros_like(slope)
-    state = start, jnp.minimum(1, longest), zero, zero + jnp.inf, zero + 2, 0, ~(slope < 0)
-    best, _, low, *_ = lax.while_loop(lambda s: ~s[6] & (s[5] < _TRIALS), attempt, state)
+    zero = xp.zeros_like(slope)
+    state = start, xp.minimum(1, longest), zero, zero + xp.inf, zero + 2, 0, ~(slope < 0)
+    best, _, low, *_ = while_loop(lambda s: ~s[6] & (s[5] < _TRIALS), attempt, state)
     return best, low > 0
 
 
@@ -99,10 +105,10 @@ def follow(optimizer: Any, evaluate: Evaluate, start: Point) -> tuple[Point, Arr
 
     def going(state: Any) -> Array:
         point, best, _, count = state
-        far = jnp.linalg.norm(best.gradient) > 0.5
-        return far & jnp.isfinite(point.loss) & (count < _USER_STEPS)
+        far = xp.linalg.norm(best.gradient) > 0.5
+        return far & xp.isfinite(point.loss) & (count < _USER_STEPS)
 
-    _, best, _, count = lax.while_loop(
-        going, step, (start, start, optimizer.init(start.z), jnp.int32(0))
+    _, best, _, count = while_loop(
+        going, step, (start, start, optimizer.init(start.z), np.int32(0))
     )
     return best, count

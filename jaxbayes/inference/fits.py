@@ -10,15 +10,19 @@ import numpy as np
 import optax
 from jax import Array
 
+from jaxbayes.core import linalg
 from jaxbayes.core.arguments import as_key, check_count, is_traced
 from jaxbayes.core.compiling import checked, compiled
-from jaxbayes.core.precision import working_precision
+from jaxbayes.core.control import fetch
+from jaxbayes.core.precision import working_precision, xp
 from jaxbayes.core.status import Finding, Status, static
-from jaxbayes.inference.optimum import Optimum, examine
-from jaxbayes.inference.peaks import find_mode
-from jaxbayes.inference.search import Peak
-from jaxbayes.inference.target import input_findings
+from jaxbayes.inference.optimum import optimum_at
+from jaxbayes.inference.peaks import find_mode, pressed, reached
+from jaxbayes.inference.rounding import rounding_findings
+from jaxbayes.inference.target import log_prior_mass, no_gradient, prepare
+from jaxbayes.inference.verdicts import fit_findings
 from jaxbayes.information.matrix import spread
+from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.digits import format_value
@@ -138,8 +142,10 @@ def _fit(problem: Problem, optimizer: Any, starts: int, key: Any) -> Fit:
     shape = check_count(starts, "starts") - 1, problem.layout.size
     quantiles = np.zeros(shape)
     if starts > 1:
-        quantiles = _latin_hypercube(jax.random.key(0) if key is None else as_key(key), shape)
-    fit = _report(problem, *find_mode(problem, quantiles, optimizer))
+        quantiles = fetch(
+            _latin_hypercube(jax.random.key(0) if key is None else as_key(key), shape)
+        )
+    fit = _optimize(problem, quantiles, optimizer)
     names = problem.layout.names
     ordered = {f: {k: getattr(fit, f)[k] for k in names} for f in ("params", "std", "at_bound")}
     return dataclasses.replace(fit, **ordered)
@@ -155,29 +161,36 @@ def _stratified(key: Array, shape: tuple[int, int]) -> Array:
 _latin_hypercube = compiled(_stratified, "shape")
 
 
-@checked()
-def _report(problem: Problem, mode: Peak, wide: Peak) -> tuple[Fit, list[Finding]]:
-    optimum: Optimum = examine(problem, mode, wide)
-    layout, here = problem.layout, optimum.coordinates
-    params = here.values(optimum.entries)
-    # A structured parameter's entries aren't the user's, so its errors are carried over.
-    factor = optimum.factor
-    if here.structures:
-        factor = jax.jacfwd(lambda x: layout.flatten(here.values(x)))(optimum.entries) @ factor
+@checked("optimizer", on_host=True)
+def _optimize(problem: Problem, quantiles: Array, optimizer: Any) -> tuple[Fit, list[Finding]]:
+    layout = problem.layout
+    start, findings = prepare(problem)
+    mode, wide = find_mode(problem, start, quantiles, optimizer)
+    bound = reached(mode, start.axes)
+    free, optimum = xp.isnan(bound), optimum_at(problem, start, mode, wide, bound)
+    findings += [
+        no_gradient(mode),
+        *rounding_findings(problem, start, mode, pressed(mode, start.axes) == 0),
+        *fit_findings(problem, start, mode, optimum, free),
+    ]
+    if start.structures:
+        params, std, factor = fetch(_structured(start, optimum.entries, optimum.factor))
+    else:
+        params, factor = layout.unflatten(optimum.entries), optimum.factor
+        std = layout.unflatten(linalg.row_norms(factor))
     at_bound = {
-        slot.name: jnp.zeros(slot.shape, bool)
-        if slot.name in here.structures
-        else flags.reshape(slot.shape)
-        for slot, flags in zip(layout.slots, layout.split(optimum.at_bound).values(), strict=True)
+        slot.name: np.zeros(slot.shape, bool) if slot.tie else flags.reshape(slot.shape)
+        for slot, flags in zip(layout.slots, layout.split(~free).values(), strict=True)
     }
-    fit = Fit(
-        params,
-        spread(layout, layout.flatten(params), factor),
-        factor @ factor.T,
-        optimum.height - problem.log_prior_mass()[0],
-        at_bound,
-        mode.steps,
-        jnp.int32(0),
-        layout.labels,
-    )
-    return fit, [*input_findings(problem), *optimum.findings]
+    height = optimum.top.height - fetch(log_prior_mass(problem))[0]
+    covariance = factor @ factor.T
+    fit = Fit(params, std, covariance, height, at_bound, mode.steps, np.int32(0), layout.labels)
+    return fit, findings
+
+
+@jax.jit
+def _structured(start: Coordinates, entries: Array, factor: Array) -> tuple[Any, Any, Array]:
+    """Carry a mode and its errors from the entries of a simplex, say, to the user's values."""
+    layout, params = start.layout, start.values(entries)
+    factor = jax.jacfwd(lambda x: layout.flatten(start.values(x)))(entries) @ factor
+    return params, spread(layout, layout.flatten(params), factor), factor

@@ -1,218 +1,136 @@
-"""Look at the point where a search ended: its curvature, its derivatives, and whether it is a mode."""
+"""The curvature at the point where a search ended, and that point's derivatives."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbayes.core import linalg
-from jaxbayes.core.mapping import map_rows
-from jaxbayes.core.precision import epsilon
-from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.inference.peaks import pressed, reached
-from jaxbayes.inference.rounding import rounding_findings
+from jaxbayes.core.compiling import compiled
+from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.precision import epsilon, is_eager, xp
 from jaxbayes.inference.search import Peak
-from jaxbayes.inference.target import start_of
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
 
-class Optimum(NamedTuple):
-    """A mode's entries and height, with derivatives, and a factor of their covariance."""
-
-    coordinates: Coordinates
-    entries: Array
-    height: Array
-    factor: Array
-    at_bound: Array
-    findings: list[Finding]
-
-
 class Curvature(NamedTuple):
-    """A stationary point `z` of a whitened log-density, and minus the Hessian there."""
+    """A maximum in whitened coordinates `z`.
+
+    Attributes:
+        z: Zero, with the derivatives of the maximum's place.
+        height: The log-density there.
+        matrix: Minus its Hessian.
+        regular: Whether that agrees, in the free entries, with the curvature over a sigma.
+        stationary: Whether the gradient in the free entries vanishes.
+        softest: The projector on the free directions that have no curvature.
+    """
 
     z: Array
     height: Array
     matrix: Array
     regular: Array
-    """Whether the Hessian in the free entries agrees with the curvature over a sigma."""
     stationary: Array
     softest: Array
-    """The projector on directions that have no curvature."""
+
+    def factor(self, usable: Array) -> Array:
+        """A factor of the covariance in `z`; the identity unless `usable`."""
+        identity = xp.eye(len(self.z), dtype=self.z.dtype)
+        lower = xp.linalg.cholesky(xp.where(usable, self.matrix, identity))
+        return linalg.invert_triangular(lower).T
+
+    def undefined_slope(self, condition: Array) -> Array:
+        """Zero, whose derivative is NaN under `condition`: add it where one would be wrong."""
+        if is_eager():
+            return xp.zeros_like(self.height)
+        return _poisoned(self.height, jnp.where(condition, jnp.nan, 0).astype(self.height.dtype))
 
 
-def curvature_at(log_density: Callable[[Array], Array], free: Array) -> Curvature:
-    """Examine z = 0, where a search found a maximum over the `free` entries."""
-    size, both = len(free), free & free[:, None]
-    log_density = jax.jit(log_density)
+@jax.custom_jvp
+def _poisoned(x: Array, factor: Array) -> Array:
+    return jnp.zeros_like(x)
 
-    def solve(linear: Callable[[Array], Array], y: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linear)(y), y)
 
-    def residual(z: Array) -> Array:
-        return jnp.where(free, -jax.grad(log_density)(z), z)
+_poisoned.defjvps(lambda tangent, _, x, factor: tangent * factor, None)
 
-    z = lax.custom_root(residual, jnp.zeros(size), lambda _, z: z, solve)
-    (height, gradient), (_, hessian) = jax.vmap(
-        lambda v: jax.jvp(jax.value_and_grad(log_density), (z,), (v,)), out_axes=(None, 0)
-    )(jnp.eye(size))
-    matrix = -(hessian + hessian.T) / 2
-    inner = jnp.nan_to_num(jnp.where(both, lax.stop_gradient(matrix), jnp.eye(size)))
+
+def curvature_at(
+    problem: Problem, here: Coordinates, basis: Array, free: Array, *, in_u: bool
+) -> Curvature:
+    """Examine the anchor of `here`, where a search found a maximum over the `free` entries.
+
+    A step `z` moves the entries by basis @ z, or `u` by that if `in_u`, which adds the Jacobian.
+    """
+    z, height, gradient, matrix = fetch(_derivatives(problem, here, basis, free, in_u))
+    inner = xp.where(free & free[:, None], constant(matrix), xp.eye(len(z), dtype=z.dtype))
     values, vectors = linalg.eigh(inner)
     soft = values < 0.01
-    regular = ~jnp.any(soft) & jnp.all(values < 1e4)
-    stationary = jnp.linalg.norm(jnp.where(free, gradient, 0)) < 30 * epsilon() ** 0.4
+    regular = ~xp.any(soft) & xp.all(values < 1e4) & xp.isfinite(inner).all()
+    stationary = xp.linalg.norm(xp.where(free, constant(gradient), 0)) < 30 * epsilon() ** 0.4
     return Curvature(z, height, matrix, regular, stationary, (vectors * soft) @ vectors.T)
 
 
-def without_derivative(x: Array, condition: Array) -> Array:
-    """`x`, whose derivative is NaN under `condition`, because it would be wrong."""
+def _second_order(
+    problem: Problem, here: Coordinates, basis: Array, free: Array, in_u: bool
+) -> tuple[Array, Array, Array, Array]:
+    @jax.jit
+    @jax.value_and_grad
+    def log_density(z: Array) -> Array:
+        if in_u:
+            return problem.log_density(here(basis @ z)) + here.log_jacobian(basis @ z)
+        return problem.log_density(here.values(here.axes.anchor + basis @ z))
 
-    @jax.custom_jvp
-    def guard(x: Array, factor: Array) -> Array:
-        return x
+    # The search carries no derivative. The implicit function theorem gives the mode its own.
+    z = lax.custom_root(
+        lambda z: jnp.where(free, -log_density(z)[1], z),
+        jnp.zeros(len(free)),
+        lambda _, z: z,
+        lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y),
+    )
+    along = jax.vmap(lambda v: jax.jvp(log_density, (z,), (v,)), out_axes=(None, 0))
+    (height, gradient), (_, hessian) = along(jnp.eye(len(free)))
+    return z, height, gradient, -(hessian + hessian.T) / 2
 
-    guard.defjvps(lambda tangent, _, x, factor: tangent * factor, None)
-    return guard(x, jnp.where(condition, jnp.nan, 1).astype(x.dtype))
+
+_derivatives = compiled(_second_order, "in_u")
 
 
-def examine(problem: Problem, mode: Peak, wide: Peak) -> Optimum:
-    """Take the mode that `find_mode` returned, and the peak in `u` that came with it."""
-    start = start_of(problem)
-    here, size = start.at(mode.anchor), len(mode.anchor)
-    bound = reached(mode, start.axes)
-    free = jnp.isnan(bound)
+class Optimum(NamedTuple):
+    """A mode's entries, a factor of their covariance, and how they were measured."""
+
+    entries: Array
+    factor: Array
+    top: Curvature
+    basis: Array
+
+
+def optimum_at(
+    problem: Problem, start: Coordinates, mode: Peak, wide: Peak, bound: Array
+) -> Optimum:
+    """Take what `find_mode` returned, and the bound that each entry ended on (NaN for none)."""
+    free = xp.isnan(bound)
 
     def in_entries(peak: Peak) -> Array:
-        slopes = jnp.exp(lax.stop_gradient(start.axes).at(peak.anchor).log_slope(0 * peak.anchor))
+        slopes = xp.exp(constant(start.axes).at(peak.anchor).log_slope(0 * peak.anchor))
         return slopes[:, None] * peak.frame
 
     # A basis in which free entries are whitened, and each one on a bound moves alone.
-    fallback = jnp.where(jnp.all(free), in_entries(mode), in_entries(wide))
-    alone = jnp.diag(jnp.where(free, 0, linalg.row_norms(fallback)))
-    basis = linalg.triangular(jnp.hstack([jnp.where(free[:, None], in_entries(mode), 0), alone]))
-    carried = jnp.where(free, 0, bound - lax.stop_gradient(bound))
+    inner = xp.where(free[:, None], in_entries(mode), 0)
+    width = xp.where(xp.all(free), inner, in_entries(wide))
+    basis = linalg.triangular(xp.hstack([inner, xp.diag(~free * linalg.row_norms(width))]))
+    here = start.at(mode.anchor + xp.where(free, 0, bound - constant(bound)))
+    top = curvature_at(problem, here, basis, free, in_u=False)
 
-    def log_density(z: Array) -> Array:
-        return problem.log_density(here.values(mode.anchor + carried + basis @ z))
-
-    top = curvature_at(log_density, free)
-    smooth = top.regular & top.stationary
-    entries = jnp.where(free, mode.anchor + basis @ top.z, bound)
     # On a bound the curvature may vanish, or diverge with the density. At a kink it says nothing.
-    # The posterior's own width then stands in.
-    spike = mode.pinned & (jnp.abs(mode.gradient) > 0.01)
-    root = jnp.linalg.cholesky(top.matrix)
-    curved = top.regular & ~jnp.any(spike) & (jnp.min(jnp.diagonal(lax.stop_gradient(root))) > 1e-3)
-    exact = (
-        basis
-        @ linalg.invert_triangular(
-            jnp.linalg.cholesky(jnp.where(curved, top.matrix, jnp.eye(size)))
-        ).T
-    )
-    unbounded = ~curved & ~jnp.all(free) & ~wide.is_summit
-    if_unbounded = jnp.where(free[:, None], in_entries(mode), jnp.where(jnp.eye(size), jnp.inf, 0))
-    factor = jnp.where(curved, exact, jnp.where(unbounded, if_unbounded, fallback))
-    tie = 0 * (top.height - lax.stop_gradient(top.height))
-    factor += without_derivative(tie, ~curved)
-    entries += without_derivative(tie, ~smooth)
-
-    findings = [
-        *rounding_findings(problem, here, mode.frame, free & (pressed(mode, start.axes) == 0)),
-        *lax.stop_gradient(verdict(problem, start, mode, top, basis, free)),
-    ]
-    return Optimum(here, entries, top.height, factor, ~free, findings)
-
-
-def verdict(
-    problem: Problem, start: Coordinates, mode: Peak, top: Curvature, basis: Array, free: Array
-) -> list[Finding]:
-    """Tell a mode from a slope that runs to infinity, a ridge, a wall and an unfinished search."""
-    problem, start, basis = lax.stop_gradient((problem, start, basis))
-    axes, labels = start.axes.at(mode.anchor), problem.layout.labels
-    what = "posterior" if problem.priors else "likelihood"
-    running = free & (pressed(mode, axes) != 0)
-
-    def doubtful() -> tuple[Array, Array, Array]:
-        # The way that the search came, within the directions that have no curvature.
-        came = linalg.invert_triangular(basis) @ jnp.where(free, mode.anchor - start.axes.anchor, 0)
-        direction = top.softest @ came
-        probes = jnp.array([4.0, 1.0, -1.0])[:, None] * (basis @ direction)
-        outwards = jnp.diag(axes(jnp.where(jnp.isinf(axes.upper), 8.0, -8.0)) - mode.anchor)
-        heights = map_rows(
-            lambda move: problem.log_density(start.values(mode.anchor + move)),
-            jnp.concatenate([probes, outwards]),
-        )
-        level = heights > mode.height - 1e-3 - 100 * epsilon() * jnp.abs(mode.height)
-        involved = jnp.abs(basis @ direction) / linalg.row_norms(basis)
-        runs = level[0] & level[1] & ~level[2] & (involved > 0.3 * jnp.max(involved))
-        one_sided = jnp.isinf(axes.lower) != jnp.isinf(axes.upper)
-        away = jnp.abs(axes.inverse(start.axes.anchor)) > 3
-        runs |= (
-            free & one_sided & level[3:] & away & (running | (linalg.row_norms(mode.frame) > 30))
-        )
-        unseen = _unseen(problem, start, mode, top, basis) & ~top.regular
-        return runs, unseen & free, jnp.where(one_sided, jnp.diagonal(outwards), probes[1])
-
-    runs, unseen, heading = doubtful()
-    kink = mode.finished & ~mode.walled & (mode.smoothed < 1.5)
-    found = top.stationary | kink
-    infinite = (
-        f"The estimate of $names runs to infinity ($limit): the {what} keeps rising that way, as "
-        "when a predictor separates the data. Give it a bound or a prior; Jeffreys' often cures it."
-    )
-    return [
-        fault(
-            Status.INVALID_INPUT,
-            mode.height == -jnp.inf,
-            f"The gradient of the {what} is NaN or infinite at the start. Check the inputs for "
-            "NaN, and the likelihood for a root or a logarithm of 0.",
-        ),
-        fault(Status.NOT_CONVERGED, runs, infinite, labels=labels, limit=heading * jnp.inf),
-        fault(
-            Status.SINGULAR,
-            unseen,
-            f"The {what} has no single maximum: the data can't see some combination of $names. "
-            "Fix one of them, give it a proper prior, or write the model in the combination that "
-            "matters.",
-            labels=labels,
-        ),
-        doubt(
-            Status.NOT_CONVERGED,
-            ~found & mode.walled,
-            f"The fit stopped at an edge where the {what} drops to zero, so it may not be the "
-            "maximum, and its errors mean little. Declare that edge as a bound of the Param.",
-        ),
-        doubt(
-            Status.NOT_CONVERGED,
-            (~found & ~mode.walled)
-            * (
-                jnp.arange(len(free))
-                == jnp.argmax(jnp.abs(mode.newton) / linalg.row_norms(mode.frame))
-            ),
-            "The fit has not converged, least of all in $names. Try a better start, more `starts`, "
-            "or another optimizer; under jit, x64.",
-            labels=labels,
-        ),
-    ]
-
-
-def _unseen(
-    problem: Problem, start: Coordinates, mode: Peak, top: Curvature, basis: Array
-) -> Array:
-    """The entries of a direction without curvature that is a ridge, not a kink."""
-    assert problem.likelihood is not None
-    blocks = problem.likelihood.blocks
-
-    def numbers(entries: Array) -> Array:
-        leaves = jax.tree.leaves([block.distribution for block in blocks(start.values(entries))])
-        return jnp.concatenate([jnp.ravel(x).astype(entries.dtype) for x in leaves])
-
-    # Either the distributions don't change along it, or the search found it ever wider.
-    jacobian = jnp.nan_to_num(jax.jacfwd(numbers)(mode.anchor).T, posinf=0, neginf=0)
-    jacobian /= linalg.row_scales(jacobian)[:, None]
-    jacobian /= linalg.row_scales(jacobian.T)
-    inflation = linalg.row_norms(basis) * linalg.row_norms(linalg.invert_triangular(basis).T)
-    return linalg.dependent_rows(jacobian) | (inflation > 0.1 * epsilon() ** -0.5)
+    # The width of the whole peak then stands in.
+    spike = xp.any(mode.pinned & (xp.abs(mode.gradient) > 0.01))
+    definite = xp.min(linalg.eigh(constant(top.matrix))[0]) > 1e-6
+    curved = top.regular & ~spike & definite & xp.isfinite(top.matrix).all()
+    endless = inner + xp.diag(xp.where(free, 0, np.inf))
+    width = xp.where(xp.all(free) | wide.is_summit, width, endless)
+    factor = xp.where(curved, basis @ top.factor(curved), width) + top.undefined_slope(~curved)
+    entries = xp.where(free, mode.anchor + basis @ top.z, bound)
+    entries += top.undefined_slope(~(top.regular & top.stationary))
+    return Optimum(entries, factor, top, basis)

@@ -3,12 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxbayes.core import linalg
+from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.mapping import map_rows
-from jaxbayes.core.precision import float_type
+from jaxbayes.core.precision import float_type, xp
 from jaxbayes.core.status import Finding, Status, doubt
+from jaxbayes.inference.search import Peak
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -20,13 +22,13 @@ _ADVICE = (
 
 
 def rounding_findings(
-    problem: Problem, here: Coordinates, frame: Array, free: Array
+    problem: Problem, start: Coordinates, peak: Peak, free: Array
 ) -> list[Finding]:
-    """Doubts about the `free` entries of a peak at `here`, whose covariance in `u` is frame frameᵀ."""
-    problem, here, frame = lax.stop_gradient((problem, here, frame))
-    frame, labels = jnp.where(free[:, None], frame, 0), problem.layout.labels
+    """Doubts about the `free` entries of a peak."""
+    problem, here = constant((problem, start.at(peak.anchor)))
+    frame, labels = xp.where(free[:, None], peak.frame, 0), problem.layout.labels
     sigma = linalg.row_norms(frame)
-    spacing = jnp.abs(jnp.spacing(here.axes.anchor)) / jnp.exp(here.axes.log_slope(0 * sigma))
+    spacing = xp.abs(xp.spacing(peak.anchor)) / xp.exp(here.axes.log_slope(0 * sigma))
     coarse = f"{float_type()} numbers near $names are spaced wider than a tenth of its uncertainty."
     findings = [
         doubt(
@@ -34,7 +36,7 @@ def rounding_findings(
         )
     ]
     if any(map(_is_narrow, jax.tree.leaves(_given(problem)))):
-        shifts = _gradient_changes(problem, here) @ frame @ frame.T
+        shifts = fetch(_gradient_changes(problem, here)) @ frame @ frame.T
         moved = free & (linalg.row_norms(shifts.T) / _TRIALS**0.5 > 0.1 * sigma)
         message = (
             "The data, an input or a prior holds float32 values whose rounding moves $names by "
@@ -52,6 +54,7 @@ def _is_narrow(x: Array) -> bool:
     return getattr(x, "dtype", None) == np.float32
 
 
+@jax.jit
 def _gradient_changes(problem: Problem, here: Coordinates) -> Array:
     """How the gradient changes when each float32 value moves one spacing, up or down."""
     leaves, tree = jax.tree.flatten(_given(problem))

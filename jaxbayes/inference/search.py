@@ -9,16 +9,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxbayes.core import linalg
-from jaxbayes.core.mapping import map_rows
-from jaxbayes.core.precision import epsilon
-from jaxbayes.core.programs import hoist
+from jaxbayes.core.control import cond, constant, each, specialize, while_loop
+from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.inference import descent
-from jaxbayes.inference.descent import Point, choose
+from jaxbayes.inference.descent import Point
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -57,14 +55,14 @@ class Peak(NamedTuple):
     @property
     def newton(self) -> Array:
         """The step in `u` to the top of the local parabola."""
-        return self.frame @ (self.frame.T @ jnp.where(self.pinned, 0, self.gradient))
+        return self.frame @ (self.frame.T @ xp.where(self.pinned, 0, self.gradient))
 
     @property
     def is_summit(self) -> Array:
         """Whether this is a peak with a width, not a slope that runs on or a ridge."""
-        drifting = jnp.abs(self.newton) > 0.1 * jnp.minimum(linalg.row_norms(self.frame), 1)
-        near = ~jnp.any(drifting) | (self.smoothed < 1) & (linalg.row_norms(self.frame) < 30).all()
-        return self.finished & self.settled & ~jnp.any(self.pinned) & near
+        drifting = xp.abs(self.newton) > 0.1 * xp.minimum(linalg.row_norms(self.frame), 1)
+        near = ~xp.any(drifting) | (self.smoothed < 1) & (linalg.row_norms(self.frame) < 30).all()
+        return self.finished & self.settled & ~xp.any(self.pinned) & near
 
 
 class _State(NamedTuple):
@@ -80,10 +78,10 @@ class _State(NamedTuple):
 
 def unexplored(anchor: Array) -> Peak:
     """The start of a search. Its first differences are short, and its frame grows as needed."""
-    no, zero = jnp.bool_(False), jnp.zeros((), anchor.dtype)
-    frame = 3 * epsilon() ** 0.5 * jnp.eye(anchor.size, dtype=anchor.dtype)
-    flags = jnp.zeros(anchor.shape, bool)
-    return Peak(anchor, frame, zero - jnp.inf, 0 * anchor, zero, flags, no, no, no, jnp.int32(0))
+    no, zero = np.False_, xp.zeros((), anchor.dtype)
+    frame = 3 * epsilon() ** 0.5 * xp.eye(anchor.size, dtype=anchor.dtype)
+    flags = xp.zeros(anchor.shape, bool)
+    return Peak(anchor, frame, zero - xp.inf, 0 * anchor, zero, flags, no, no, no, np.int32(0))
 
 
 def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Callable[..., Peak]:
@@ -93,61 +91,72 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
     within `tolerance` sigmas of the top. Entries marked `frozen` stay where they are. Nothing here
     carries a derivative.
     """
-    problem, start = lax.stop_gradient((problem, start))
+    problem, start = constant((problem, start))
     axes = start.axes
-    log_density = hoist(problem.log_density, start.values(axes.anchor))
+    loss = specialize(
+        _loss, (problem, start), xp.zeros(2 * axes.anchor.size + 1, axes.anchor.dtype)
+    )
     # A density that is infinite at a bound is followed this far, and no further.
     closest = epsilon() ** 3.5 if epsilon() < 1e-10 else 1e-9
     low, high = axes.inner(4)
-    low = jnp.where(jnp.isinf(low), low, low + closest * (axes.anchor - low))
-    high = jnp.where(jnp.isinf(high), high, high - closest * (high - axes.anchor))
-
-    @jax.jit
-    @jax.value_and_grad
-    def loss(u: Array, anchor: Array, jacobian: Array) -> Array:
-        here = start.at(anchor)
-        return -(log_density(here(u)) + jacobian * here.log_jacobian(u))
+    low = xp.where(xp.isinf(low), low, low + closest * (axes.anchor - low))
+    high = xp.where(xp.isinf(high), high, high - closest * (high - axes.anchor))
 
     def climb(first: Peak, jacobian: Any, tolerance: Any, frozen: Any = np.False_) -> Peak:
+        weight = xp.full(1, jacobian, first.anchor.dtype)
+
         def one_round(state: _State) -> _State:
             peak = state.peak
 
             def at(u: Array) -> Point:
-                value, gradient = loss(u, peak.anchor, jacobian)
-                gradient = jnp.where(frozen, 0, gradient)
-                valid = jnp.isfinite(value) & jnp.all(jnp.isfinite(gradient))
-                return Point(u, jnp.where(valid, value, jnp.inf), jnp.where(valid, gradient, 0))
+                result = loss(xp.concatenate([u, peak.anchor, weight]).astype(weight.dtype))
+                return Point(u, result[0], xp.where(frozen, 0, result[1:]))
 
-            touching = jnp.where(peak.anchor <= low, -1, jnp.where(peak.anchor >= high, 1, 0))
+            touching = xp.where(peak.anchor <= low, -1, xp.where(peak.anchor >= high, 1, 0))
             survey = _survey(at, state, axes.has_bound, touching, frozen)
             state, kick = _judge(state, survey, tolerance)
-            basis = jnp.where((survey.pinned | frozen)[:, None], 0, state.peak.frame)
+            basis = xp.where((survey.pinned | frozen)[:, None], 0, state.peak.frame)
 
             def evaluate(z: Array) -> Point:
                 point = at(basis @ z)
                 return Point(z, point.loss, point.gradient @ basis)
 
             def reach(direction: Array) -> Array:
-                return _LONGEST / jnp.max(jnp.where(axes.has_bound, jnp.abs(basis @ direction), 0))
+                return _LONGEST / xp.max(xp.where(axes.has_bound, xp.abs(basis @ direction), 0))
 
             origin = Point(0 * kick, survey.centre.loss, survey.centre.gradient @ basis)
             resting = state.peak.finished | state.waited
-            steps = jnp.where(resting, 0, 6 + 3 * state.rounds)
+            steps = xp.where(resting, 0, 6 + 3 * state.rounds)
             point, taken = _descend(optimizer, evaluate, reach, origin, steps, tolerance / 2)
-            z = point.z + kick * jnp.minimum(0.3, reach(kick) / 16) * ~resting * (taken == 0)
-            anchor = jnp.clip(axes.at(peak.anchor)(basis @ z), low, high)
-            anchor = jnp.where(jnp.isfinite(anchor) & ~resting & ~frozen, anchor, peak.anchor)
+            z = point.z + kick * xp.minimum(0.3, reach(kick) / 16) * ~resting * (taken == 0)
+            anchor = xp.clip(axes.at(peak.anchor)(basis @ z), low, high)
+            anchor = xp.where(xp.isfinite(anchor) & ~resting & ~frozen, anchor, peak.anchor)
             return state._replace(peak=state.peak._replace(anchor=anchor, steps=peak.steps + taken))
 
-        zero = jnp.zeros((), first.anchor.dtype)
+        zero = xp.zeros((), first.anchor.dtype)
         state = _State(
-            first, 0, jnp.int32(0), zero - jnp.inf, zero + jnp.inf, zero + 1, zero, False
+            first, 0, np.int32(0), zero - xp.inf, zero + xp.inf, zero + 1, zero, np.False_
         )
-        return lax.while_loop(
-            lambda s: ~s.peak.finished & (s.rounds < _ROUNDS), one_round, state
-        ).peak
+        return while_loop(lambda s: ~s.peak.finished & (s.rounds < _ROUNDS), one_round, state).peak
 
     return climb
+
+
+def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
+    """The loss and its gradient, from `u`, the anchor and the Jacobian's weight.
+
+    Arguments and results are one vector each, because each array costs an eager call microseconds.
+    """
+    problem, start = fixed
+    u, anchor = arguments[:-1].reshape(2, -1)
+    here = start.at(anchor)
+    value, gradient = jax.value_and_grad(
+        lambda u: problem.log_density(here(u)) + arguments[-1] * here.log_jacobian(u)
+    )(u)
+    result = -xp.append(value, gradient)
+    return xp.where(
+        xp.isfinite(result).all(), result, np.append(np.inf, np.zeros(u.size)).astype(u.dtype)
+    )
 
 
 def _descend(optimizer: Any, *args: Any) -> tuple[Point, Array]:
@@ -155,8 +164,8 @@ def _descend(optimizer: Any, *args: Any) -> tuple[Point, Array]:
         return descent.lbfgs(*args)
     # Most optimizers never settle on the top, so the last sigma is always left to L-BFGS.
     evaluate, _, origin, steps, _ = args
-    far = (jnp.linalg.norm(origin.gradient) > 1) & (steps > 0)
-    return lax.cond(
+    far = (xp.linalg.norm(origin.gradient) > 1) & (steps > 0)
+    return cond(
         far, lambda: descent.follow(optimizer, evaluate, origin), lambda: descent.lbfgs(*args)
     )
 
@@ -175,23 +184,23 @@ def _survey(
     """The curvature of the loss in the present frame."""
     peak, size = state.peak, len(bounded)
     held = (touching != 0) | frozen
-    basis = jnp.where(held[:, None], 0, peak.frame)
+    basis = xp.where(held[:, None], 0, peak.frame)
     # Far from the top the gradient is so large that a sigma's change in it is lost in rounding.
-    length = jnp.maximum(1, epsilon() ** 0.5 * jnp.linalg.norm(peak.gradient @ basis))
-    lengths = jnp.minimum(length, 0.5 / jnp.max(jnp.where(bounded[:, None], jnp.abs(basis), 0), 0))
+    length = xp.maximum(1, epsilon() ** 0.5 * xp.linalg.norm(peak.gradient @ basis))
+    lengths = xp.minimum(length, 0.5 / xp.max(xp.where(bounded[:, None], xp.abs(basis), 0), 0))
     probes = (basis * lengths).T
-    points = map_rows(at, jnp.concatenate([0 * probes[:1], probes, -probes]))
+    points = each(at, xp.concatenate([0 * probes[:1], probes, -probes]))
     centre = jax.tree.map(lambda x: x[0], points)
-    valid = jnp.isfinite(points.loss[1:]).reshape(2, size)
+    valid = xp.isfinite(points.loss[1:]).reshape(2, size)
     changes = ((points.gradient[1:] - centre.gradient) @ basis).reshape(2, size, size)
-    changes = jnp.where(valid[..., None], changes, 0)
-    rows = (changes[0] - changes[1]) / (lengths * jnp.maximum(valid.sum(0), 1))[:, None]
-    rows += jnp.diag(jnp.where(valid.any(0), 0, 1e4 / lengths**2))
+    changes = xp.where(valid[..., None], changes, 0)
+    rows = (changes[0] - changes[1]) / (lengths * xp.maximum(valid.sum(0), 1))[:, None]
+    rows += xp.diag(xp.where(valid.any(0), 0, 1e4 / lengths**2))
     # Of the two estimates of each cross term, that from the longer probe has less rounding.
     share = 1 / (1 + (lengths / lengths[:, None]) ** 2)
     curvature = share * rows + (share * rows).T
     # The ridge keeps a step in a log coordinate short where the loss is straight.
-    ridge = jnp.where(held, 1, jnp.where(bounded, jnp.abs(centre.gradient) / _LONGEST, 0))
+    ridge = xp.where(held, 1, xp.where(bounded, xp.abs(centre.gradient) / _LONGEST, 0))
     curvature += peak.frame.T @ (ridge[:, None] * peak.frame)
     mean_gradient = centre.gradient @ basis + changes.mean((0, 1))
     pinned = touching * centre.gradient < 0
@@ -201,42 +210,42 @@ def _survey(
 def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Array]:
     """Whiten by the survey, and decide whether to stop. Also return a way off a saddle."""
     peak, height, gradient = state.peak, -survey.centre.loss, -survey.centre.gradient
-    diagonal = jnp.sqrt(jnp.abs(jnp.diagonal(survey.curvature)))
-    scales = jnp.where(diagonal > 0, jnp.maximum(diagonal, epsilon() ** 0.5), 1)
+    diagonal = xp.sqrt(xp.abs(xp.diagonal(survey.curvature)))
+    scales = xp.where(diagonal > 0, xp.maximum(diagonal, epsilon() ** 0.5), 1)
     values, vectors = linalg.eigh(survey.curvature / scales / scales[:, None])
-    sizes = jnp.maximum(jnp.abs(values), max(1e-6, 100 * epsilon()))
+    sizes = xp.maximum(xp.abs(values), max(1e-6, 100 * epsilon()))
 
     # Beside a steep wall, long and short probes alternate. Damping lets them meet.
-    growth = -jnp.sum(jnp.log(scales) + jnp.log(sizes) / 2)
+    growth = -xp.sum(xp.log(scales) + xp.log(sizes) / 2)
     swinging = (growth * state.last_growth < 0) & (state.stalls > 0)
-    damping = jnp.where(state.stalls > 0, state.damping / (1 + swinging), 1)
+    damping = xp.where(state.stalls > 0, state.damping / (1 + swinging), 1)
     change = (vectors * sizes ** (-damping / 2)) @ vectors.T / scales[:, None] ** damping
     frame = peak.frame @ change
-    usable = jnp.max(jnp.abs(frame)) < float(jnp.finfo(frame.dtype).max) ** 0.45
-    frame = jnp.where(usable, frame, peak.frame)
-    settled = usable & (jnp.max(jnp.abs(change - jnp.eye(len(change)))) < 0.5)
+    usable = xp.max(xp.abs(frame)) < float(np.finfo(frame.dtype).max) ** 0.45
+    frame = xp.where(usable, frame, peak.frame).astype(peak.frame.dtype)
+    settled = usable & (xp.max(xp.abs(change - xp.eye(len(change)))) < 0.5)
 
-    slope = jnp.linalg.norm(jnp.where(survey.pinned, 0, gradient) @ frame)
-    higher = height - state.best_height > 1e-12 + 16 * epsilon() * jnp.abs(height)
-    stalls = jnp.where(higher | (slope < state.best_slope / 2) & settled, 0, state.stalls + 1)
-    saddle = jnp.min(values) < -0.01
+    slope = xp.linalg.norm(xp.where(survey.pinned, 0, gradient) @ frame)
+    higher = height - state.best_height > 1e-12 + 16 * epsilon() * xp.abs(height)
+    stalls = xp.where(higher | (slope < state.best_slope / 2) & settled, 0, state.stalls + 1)
+    saddle = xp.min(values) < -0.01
     finished = settled & ~saddle & ((slope < tolerance) | (stalls >= 2))
-    finished |= (stalls >= 16) | (height == -jnp.inf) & (state.rounds == 0)
+    finished |= (stalls >= 16) | (height == -xp.inf) & (state.rounds == 0)
     # Probes that proved far too long say little. Measure again before moving.
-    waited = (jnp.max(scales) > 30) & ((state.rounds < 6) | ~state.waited)
+    waited = (xp.max(scales) > 30) & ((state.rounds < 6) | ~state.waited)
     peak = peak._replace(
         frame=frame,
         height=height,
         gradient=gradient,
-        smoothed=jnp.linalg.norm(survey.mean_gradient @ change),
+        smoothed=xp.linalg.norm(survey.mean_gradient @ change),
         pinned=survey.pinned,
         walled=survey.walled,
         settled=settled,
         finished=finished,
     )
-    best_height = jnp.maximum(height, state.best_height)
-    best_slope = jnp.where(
-        higher, slope, jnp.where(settled, jnp.minimum(slope, state.best_slope), state.best_slope)
+    best_height = xp.maximum(height, state.best_height)
+    best_slope = xp.where(
+        higher, slope, xp.where(settled, xp.minimum(slope, state.best_slope), state.best_slope)
     )
     state = _State(peak, state.rounds + 1, stalls, best_height, best_slope, damping, growth, waited)
-    return state, saddle * vectors[:, jnp.argmin(values)]
+    return state, (saddle * vectors[:, xp.argmin(values)]).astype(frame.dtype)

@@ -7,17 +7,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbayes.core.control import fetch
+from jaxbayes.core.precision import is_eager
 from jaxbayes.core.programs import hoist
-from jaxbayes.core.status import Finding, Status, fault
+from jaxbayes.core.status import Finding, Status, fault, report
+from jaxbayes.inference.search import Peak
 from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
 
-def start_of(problem: Problem) -> Coordinates:
-    """Coordinates anchored at the rough values."""
-    return Coordinates.of(problem.params, problem.layout)
+log_prior_mass = jax.jit(Problem.log_prior_mass)
+
+
+def prepare(problem: Problem) -> tuple[Coordinates, list[Finding]]:
+    """Coordinates anchored at the start, and its faults. An eager call raises them now."""
+    start, findings = fetch(_inspect(problem))
+    if is_eager():
+        report([finding for finding in findings if finding.fatal])
+    return start, findings
+
+
+def no_gradient(peak: Peak) -> Finding:
+    message = (
+        "The gradient of the log-density is NaN or infinite at the start. Check the inputs for "
+        "NaN, and the likelihood and prior for a root or a logarithm of 0."
+    )
+    return fault(Status.INVALID_INPUT, peak.height == -np.inf, message)
 
 
 def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:
@@ -29,9 +46,14 @@ def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array]
     return hoist(log_density, coordinates.axes.anchor)
 
 
-def input_findings(problem: Problem) -> list[Finding]:
-    """Faults in the start, the data, the inputs and the priors."""
-    likelihood, start = problem.likelihood, start_of(problem)
+@jax.jit
+def _inspect(problem: Problem) -> tuple[Coordinates, list[Finding]]:
+    start = Coordinates.of(problem.params, problem.layout)
+    return start, _input_findings(*jax.lax.stop_gradient((problem, start)))
+
+
+def _input_findings(problem: Problem, start: Coordinates) -> list[Finding]:
+    likelihood = problem.likelihood
     assert likelihood is not None
     values = start.values(start.axes.anchor)
     outside = "The start of $names is not finite, or is outside its bounds or its prior's support."

@@ -236,8 +236,8 @@ class Layout:
 
     def split(self, vector: Array) -> dict[str, Array]:
         """Each parameter's stretch of the vector."""
-        ends = np.cumsum([slot.size for slot in self.slots])[:-1]
-        return dict(zip(self.names, jnp.split(vector, ends), strict=True))
+        ends = np.cumsum([slot.size for slot in self.slots])
+        return {s.name: vector[end - s.size : end] for s, end in zip(self.slots, ends, strict=True)}
 
     def unflatten(self, theta: Array) -> dict[str, Array]:
         parts = self.split(theta)

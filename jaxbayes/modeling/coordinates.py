@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array
 from numpyro.distributions.transforms import biject_to
 
+from jaxbayes.core.control import constant
 from jaxbayes.core.packing import Packed
-from jaxbayes.core.precision import epsilon, float_type
+from jaxbayes.core.precision import epsilon, float_type, xp
 from jaxbayes.core.status import static
 from jaxbayes.likelihoods.parameters import Layout, Param, values_of
 from jaxbayes.modeling.prior_kinds import limits
@@ -36,7 +37,7 @@ class Axes:
 
     @property
     def has_bound(self) -> Array:
-        return jnp.isfinite(self.lower) | jnp.isfinite(self.upper)
+        return xp.isfinite(self.lower) | xp.isfinite(self.upper)
 
     def __call__(self, u: Array) -> Array:
         """The entries at `u`. They never round onto a bound, where a density may be infinite."""
@@ -44,42 +45,42 @@ class Axes:
             return self.anchor + self.unit * u
         width, near, far, decay, down = self._logit(u)
         stretch = width / (near + far * decay)
-        moved = self.anchor + jnp.where(down, stretch, -stretch) * jnp.expm1(self._depth(u))
+        moved = self.anchor + xp.where(down, stretch, -stretch) * xp.expm1(self._depth(u))
         # Close to a bound, the distance from it is the number whose digits matter.
-        gap, bound = stretch * decay / jnp.where(near > 0, near, 1), self._finite(down)
-        x = jnp.where((near > 0) & (decay < 0.5), bound + jnp.where(down, gap, -gap), moved)
+        gap, bound = stretch * decay / xp.where(near > 0, near, 1), self._finite(down)
+        x = xp.where((near > 0) & (decay < 0.5), bound + xp.where(down, gap, -gap), moved)
         low, high = self.inner(1)
-        x = jnp.where(x < low, low, jnp.where(x > high, high, x))
-        return jnp.where(self.has_bound, x, self.anchor + self.unit * u)
+        x = xp.where(x < low, low, xp.where(x > high, high, x))
+        return xp.where(self.has_bound, x, self.anchor + self.unit * u)
 
     def log_slope(self, u: Array) -> Array:
         """log dx/du."""
         if not self.bounded:
-            return jnp.broadcast_to(jnp.log(self.unit), jnp.shape(u))
+            return xp.broadcast_to(xp.log(self.unit), xp.shape(u))
         width, near, far, decay, _ = self._logit(u)
-        slope = jnp.log(width) + self._depth(u) - 2 * jnp.log(near + far * decay)
-        return jnp.where(self.has_bound, slope, jnp.log(self.unit))
+        slope = xp.log(width) + self._depth(u) - 2 * xp.log(near + far * decay)
+        return xp.where(self.has_bound, slope, xp.log(self.unit))
 
     def inverse(self, x: Array) -> Array:
         def log_ratio(bound: Array) -> Array:
-            finite = jnp.isfinite(bound)
-            bound, point = jnp.where(finite, bound, 0), jnp.where(finite, x, 1)
-            anchor = jnp.where(finite, self.anchor, 1)
+            finite = xp.isfinite(bound)
+            bound, point = xp.where(finite, bound, 0), xp.where(finite, x, 1)
+            anchor = xp.where(finite, self.anchor, 1)
             change = (point - anchor) / (anchor - bound)
-            small = jnp.abs(change) < 0.5
-            ratio = jnp.where(small, 1, (point - bound) / (anchor - bound))
-            return jnp.log1p(jnp.where(small, change, 0)) + jnp.log(ratio)
+            small = xp.abs(change) < 0.5
+            ratio = xp.where(small, 1, (point - bound) / (anchor - bound))
+            return xp.log1p(xp.where(small, change, 0)) + xp.log(ratio)
 
         logit = log_ratio(self.lower) - log_ratio(self.upper)
-        return jnp.where(self.has_bound, logit, (x - self.anchor) / self.unit)
+        return xp.where(self.has_bound, logit, (x - self.anchor) / self.unit)
 
     def inner(self, steps: float) -> tuple[Array, Array]:
         """The bounds, moved inwards by about this many of the least steps that floats allow."""
         least = float(np.finfo(float_type()).tiny) ** 0.9
         lower, upper = self._finite(True), self._finite(False)
         return (
-            self.lower + steps * jax.lax.stop_gradient(epsilon() * jnp.abs(lower) + least),
-            self.upper - steps * jax.lax.stop_gradient(epsilon() * jnp.abs(upper) + least),
+            self.lower + steps * constant(epsilon() * xp.abs(lower) + least),
+            self.upper - steps * constant(epsilon() * xp.abs(upper) + least),
         )
 
     def at(self, anchor: Array) -> "Axes":
@@ -87,21 +88,21 @@ class Axes:
         return dataclasses.replace(self, anchor=anchor)
 
     def _finite(self, down: Any) -> Array:
-        bound = jnp.where(down, self.lower, self.upper)
-        return jnp.where(jnp.isfinite(bound), bound, 0)
+        bound = xp.where(down, self.lower, self.upper)
+        return xp.where(xp.isfinite(bound), bound, 0)
 
     def _depth(self, u: Array) -> Array:
-        return jnp.where(self.has_bound, jnp.where(u < 0, u, -u), 0)
+        return xp.where(self.has_bound, xp.where(u < 0, u, -u), 0)
 
     def _logit(self, u: Array) -> tuple[Array, Array, Array, Array, Array]:
         """x = anchor + width (eᵘ - 1) / (a + b eᵘ), with a + b = 1, in terms that can't overflow."""
-        has_lower, has_upper = jnp.isfinite(self.lower), jnp.isfinite(self.upper)
-        below = jnp.where(has_lower, self.anchor - self._finite(True), 1)
-        above = jnp.where(has_upper, self._finite(False) - self.anchor, 1)
-        a = jnp.where(has_upper, jnp.where(has_lower, above / (above + below), 0), 1)
-        b = jnp.where(has_upper, jnp.where(has_lower, below / (above + below), 1), 0)
-        width, down = jnp.where(has_lower, a * below, above), u < 0
-        return width, jnp.where(down, a, b), jnp.where(down, b, a), jnp.exp(self._depth(u)), down
+        has_lower, has_upper = xp.isfinite(self.lower), xp.isfinite(self.upper)
+        below = xp.where(has_lower, self.anchor - self._finite(True), 1)
+        above = xp.where(has_upper, self._finite(False) - self.anchor, 1)
+        a = xp.where(has_upper, xp.where(has_lower, above / (above + below), 0), 1)
+        b = xp.where(has_upper, xp.where(has_lower, below / (above + below), 1), 0)
+        width, down = xp.where(has_lower, a * below, above), u < 0
+        return width, xp.where(down, a, b), xp.where(down, b, a), xp.exp(self._depth(u)), down
 
 
 @jax.tree_util.register_dataclass

@@ -1,0 +1,80 @@
+"""Write an algorithm once, and run it in NumPy when eager or in JAX when traced.
+
+XLA takes seconds to compile a search or a bookkeeping loop that NumPy runs in a millisecond. So an
+eager call compiles only the user's mathematics, and drives it from Python. That also skips the
+branches that aren't taken, and lets Ctrl-C in.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxbayes.core.mapping import map_rows
+from jaxbayes.core.precision import is_eager
+from jaxbayes.core.programs import hoist
+
+T = TypeVar("T")
+
+
+def while_loop(going: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    if not is_eager():
+        return lax.while_loop(going, step, state)
+    while going(state):
+        state = step(state)
+    return state
+
+
+def cond(condition: Any, yes: Callable[[], T], no: Callable[[], T]) -> T:
+    if not is_eager():
+        return lax.cond(condition, yes, no)
+    return yes() if condition else no()
+
+
+def each(fn: Callable[[Any], T], xs: Any) -> T:
+    """Apply `fn` to each row of an array, and stack the results."""
+    if not is_eager():
+        return map_rows(fn, xs)
+    return jax.tree.map(lambda *rows: np.stack(rows), *map(fn, xs))
+
+
+def choose(condition: Any, a: T, b: T) -> T:
+    """One of two pytrees."""
+    if is_eager():
+        return a if condition else b
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+
+def constant(tree: T) -> T:
+    """`tree`, without derivatives."""
+    return tree if is_eager() else lax.stop_gradient(tree)
+
+
+def fetch(tree: T) -> T:
+    """A kernel's result, as NumPy arrays when eager."""
+    return jax.tree.map(np.asarray, tree) if is_eager() else tree
+
+
+def specialize(kernel: Callable[..., T], fixed: Any, *examples: Any) -> Callable[..., T]:
+    """`kernel(fixed, *args)` as a function of `args`, for calling many times."""
+    if not is_eager():
+        return hoist(functools.partial(kernel, fixed), *examples)
+    leaves, tree = jax.tree.flatten(fixed)
+    run, leaves = _flat(kernel, tree), jax.device_put(leaves)
+    return lambda *args: fetch(run(leaves, *args))
+
+
+@functools.lru_cache(maxsize=256)
+def _flat(kernel: Callable[..., T], tree: Any) -> Callable[..., T]:
+    """Compares the structure of `fixed` once, where `jit` would at each call."""
+
+    @functools.wraps(kernel)
+    def run(leaves: list[Any], *args: Any) -> T:
+        return kernel(jax.tree.unflatten(tree, leaves), *args)
+
+    del run.__wrapped__
+    return jax.jit(run)
