@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +24,7 @@ MAX_LANDMARKS = 256
 
 _SWITCHES = {"abs", "sign", "max", "min", "lt", "le", "gt", "ge"}
 _ROUGH = {*_SWITCHES, "clamp", "floor", "ceil", "round", "sort", "while", "cond", "random_gamma"}
+_INTRICATE = {"sin", "cos", "tan", "rem", "gather", "dynamic_slice", "scan", "while"}
 _COPIES = {"neg", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy"}
 _SQUARES = {"integer_pow", "square"}
 _FEATURELESS = {"log", "log1p", "lgamma", "select_n", "eq", "ne", "is_finite", "add", "sub"}
@@ -53,7 +54,7 @@ class _Form:
     positive: bool = False
 
 
-def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any) -> jax.Array:
+def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any, *, peaks: bool = True) -> jax.Array:
     """The landmarks of an elementwise function, along a new first axis, NaN where absent.
 
     Kinks come first, and carry their derivatives in whatever `fn` closes over.
@@ -88,22 +89,37 @@ def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any) -> jax.Array:
         found[kink].append(points if kink else lax.stop_gradient(points))
         inside = (points > lower) & (points < upper)
         known = jnp.concatenate([known, lax.stop_gradient(jnp.where(inside, points, lower))])
-    return jnp.concatenate([known[:0], *found[True], *found[False]])
+    return jnp.concatenate([known[:0], *found[True], *(found[False] if peaks else [])])
 
 
 def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
     """Whether `fn` is sure to be smooth: no branch, loop or rounding depends on its argument."""
-    jaxpr = jax.make_jaxpr(lambda x: fn(x))(argument).jaxpr
+    for eqn in _reached(fn, argument):
+        whole = any(not jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in eqn.outvars)
+        if (whole or eqn.primitive.name in _ROUGH) and not _is_smooth(eqn):
+            return False
+    return True
+
+
+def is_intricate(fn: Callable[[Any], Any], x: Any) -> bool:
+    """Whether `fn` may have many features that no landmark shows: waves, tables or loops."""
+    for eqn in _reached(fn, x):
+        table = _name(eqn) == "_interp" and eqn.invars[1].aval.size > MAX_LANDMARKS
+        if table or eqn.primitive.name in _INTRICATE:
+            return True
+    return False
+
+
+def _reached(fn: Callable[[Any], Any], argument: Any) -> Iterator[Any]:
+    """The equations on the way from the argument of `fn` to its result."""
+    jaxpr = jax.make_jaxpr(lambda x: fn(x))(lax.stop_gradient(argument)).jaxpr
     eqns: list[Any] = []
     outputs = _inline(jaxpr, jaxpr.invars, {}, eqns)
     reached = set(map(id, jaxpr.invars))
     for eqn in _needed(eqns, outputs):
         if not reached.isdisjoint(map(id, eqn.invars)):
-            whole = any(not jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in eqn.outvars)
-            if (whole or eqn.primitive.name in _ROUGH) and not _is_smooth(eqn):
-                return False
             reached.update(map(id, eqn.outvars))
-    return True
+            yield eqn
 
 
 def _intercepts(gap: Callable[[Any], Any], like: Any) -> Any:

@@ -12,7 +12,10 @@ import numpy as np
 from jax import lax
 
 from jaxbayes.core import mesh
-from jaxbayes.core.mesh import ORDER, Halves, Nodes, Panels, leading, take
+from jaxbayes.core.landmarks import is_intricate
+from jaxbayes.core.mesh import Halves, leading, take
+from jaxbayes.core.panels import ORDER, Nodes, Panels, find_panels
+from jaxbayes.core.panels import nodes as panel_nodes
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.core.status import static
 
@@ -77,8 +80,17 @@ class Rule:
 
     def error(self, terms: Any) -> Any:
         """A bound on the panels' error in `terms.sum(0)`, from their highest Legendre terms."""
-        truncation, rounding = self.nodes.error(self.split(terms)[0])
-        return (truncation + rounding).sum(0)
+        panels, _, integers = self.split(terms)
+        error = sum(self.nodes.error(panels, 2)).sum(0)
+        if not self.head:
+            return error
+        # Where a sum turns into an integral, the first term left out is an eighth difference.
+        stencil = np.diff(np.eye(9), 8, axis=0)[0] / (1 + edge_weights()[8::-1])
+        rest = jnp.abs((leading(stencil, integers[0]) * integers[-9:]).sum(0))
+        extra = range(1, 1 + terms.ndim - self.points.ndim)
+        return error + jnp.where(
+            jnp.expand_dims(continues(self.halves, self.head), extra), rest, 0
+        ).sum(0)
 
     def power_law(self, probed: Any) -> tuple[Any, Any, Any]:
         """Each end's log integral of exp(probed) as a power law, its decay, and relative error."""
@@ -91,7 +103,9 @@ def quadrature(
     upper: Any,
     *,
     hints: Any = None,
-    head: int = 0,
+    discrete: bool = False,
+    listed: int = 0,
+    unbounded: int = 0,
     factors: Callable[[Any], Any] | None = None,
 ) -> Rule:
     """Fit a rule to a density.
@@ -101,18 +115,26 @@ def quadrature(
         lower: The lower bounds, in the batch's shape. They may be infinite or traced.
         upper: The upper bounds, likewise.
         hints: Points near which mass may lie, along a first axis.
-        head: `HEAD` or more to sum over the integers, 0 to integrate.
+        discrete: Sum over the integers.
+        listed: If known, the most integers that the bounds hold.
+        unbounded: How many of the two bounds are known to be infinite throughout.
         factors: Positive functions, along a first axis, whose means must be accurate too.
     """
-    batch = lower.shape
+    batch, head = lower.shape, max(HEAD, (listed + 1) // 2) if discrete else 0
     hints = jnp.zeros((0, *batch), lower.dtype) if hints is None else hints
-    halves = mesh.find_halves(log_density, lower, upper, hints, head)
-    size = len(halves.anchor)
-    spare = 24 if math.prod(batch) <= 64 else 8
-    panels = mesh.find_panels(log_density, halves, 4 * size + spare, factors)
+    halves, level, marked = mesh.find_halves(log_density, lower, upper, hints, head)
+    size, few = len(halves.anchor), math.prod(batch) <= 16
+    # An infinite bound leaves a half empty, and so does an anchor that marks nothing.
+    width = size - unbounded if marked else 2
+    count = max(12, 32 // width) if few else 10
+    if listed:
+        count = 1
+    elif is_intricate(log_density, lower):
+        count = max(count, (1024 if few else 64) // width)
+    panels = find_panels(log_density, halves, level, (count, width), factors)
 
-    nodes = mesh.nodes(halves.take(panels.half), panels.low, panels.high)
-    log_weights = nodes.log_weights + jnp.log((panels.high - panels.low) / 2)
+    nodes = panel_nodes(halves.take(panels.half), panels.low, panels.high)
+    log_weights = nodes.log_distance + jnp.log(nodes.weights)
     probes, log_distances, open_ends = _probes(halves, head)
     integers, integer_weights = _integers(halves, head)
     points = _join(nodes.x, probes, integers)

@@ -99,7 +99,7 @@ def kernel(distribution: Any, log_prob: LogProb = own_log_prob) -> Kernel:
             return between_integers(lambda k: log_prob(d, k), x)
         return log_prob(d, jnp.round(x).astype(int) if isinstance(d, LISTED) else x)
 
-    size = d.probs.shape[-1] if isinstance(d, CATEGORICAL) else 0
+    size = d.probs.shape[-1] if isinstance(d, CATEGORICAL) else 2 * isinstance(d, LISTED)
     normalised = not isinstance(d, (*TRUNCATED, *POWER_LAWS))
     return Kernel(
         log_density, *bounds(d), d.batch_shape, hints(d), is_discrete(d), size, normalised

@@ -1,6 +1,7 @@
 """One-dimensional densities: the normaliser, the CDF and its inverse, from a log-density alone."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +12,9 @@ from jax import lax
 
 from jaxbayes.core import mesh, roots
 from jaxbayes.core.mesh import leading, take
+from jaxbayes.core.panels import nodes
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.core.quadrature import EDGE, HEAD, Rule, continues, edge_weights, quadrature
+from jaxbayes.core.quadrature import EDGE, Rule, continues, edge_weights, quadrature
 from jaxbayes.core.status import Finding, Status, doubt, fault
 
 
@@ -26,7 +28,7 @@ class Univariate:
     Attributes:
         rule: The quadrature rule. `rule.points` are its nodes, in no order.
         values: The log-density, as given, at those points.
-        weights: The probability of each node, so E[f] = (weights * f(rule.points)).sum(0).
+        log_weights: The log of each node's probability.
         log_normalizer: The log of the integral, or sum, of the density as given.
     """
 
@@ -35,8 +37,13 @@ class Univariate:
     upper: Any
     rule: Rule
     values: Any
-    weights: Any
+    log_weights: Any
     log_normalizer: Any
+
+    @property
+    def weights(self) -> Any:
+        """The probability of each node, so that E[f] = (weights * f(rule.points)).sum(0)."""
+        return jnp.exp(self.log_weights)
 
     @property
     def discrete(self) -> bool:
@@ -190,7 +197,8 @@ class Univariate:
         panel = jnp.argmax(jnp.where(mine & reached, lows, -jnp.inf), 1)
         low, high = (jnp.where(mine.any(1), take(edge, panel), v) for edge in panels[1:])
         lows, highs = jnp.stack([low, v]), jnp.stack([v, high])
-        parts = (highs - lows) / 2 * self._masses(*mesh.nodes(half, lows, highs)[:2]).sum(0)
+        fresh = nodes(half, lows, highs)
+        parts = (fresh.weights * self._masses(fresh.x, fresh.log_distance)).sum(0)
         inner = parts[0] + jnp.where(mine & (panels.low < low[:, None]), in_panels, 0).sum(1)
         outer = parts[1] + jnp.where(mine & (panels.low > low[:, None]), in_panels, 0).sum(1)
 
@@ -304,6 +312,7 @@ def univariate(
         size: If known, the most integers that the bounds hold. All are then summed one by one.
         factors: Positive functions, along a first axis, whose means must be accurate too.
     """
+    unbounded = sum(isinstance(end, float) and math.isinf(end) for end in (lower, upper))
     shape = jnp.broadcast_shapes(shape, *map(jnp.shape, (lower, upper, *hints)))
     lower, upper, *points = (
         jnp.broadcast_to(jnp.asarray(x, float_type()), shape) for x in (lower, upper, *hints)
@@ -314,9 +323,17 @@ def univariate(
     def fn(x: Any) -> Any:
         return jnp.broadcast_to(log_density(x), shape).astype(x.dtype)
 
-    head = max(HEAD, (size + 1) // 2) if discrete else 0
     stacked = jnp.stack(points) if points else None
-    rule = quadrature(fn, lower, upper, hints=stacked, head=head, factors=factors)
+    rule = quadrature(
+        fn,
+        lower,
+        upper,
+        hints=stacked,
+        discrete=discrete,
+        listed=size,
+        unbounded=unbounded,
+        factors=factors,
+    )
     values = rule.evaluate(fn)
     # Large log-densities would round the weights, so their level is taken out first.
     alive = rule.live.any(0)
@@ -325,4 +342,4 @@ def univariate(
     total = jax.nn.logsumexp(jnp.where(alive, terms, 0), axis=0)
     total *= jnp.where(jnp.isnan(rule.undefined) & jnp.isnan(rule.divergent), 1, jnp.nan)
     log_normalizer = jnp.where(alive | jnp.isnan(total), total + level, -jnp.inf)
-    return Univariate(fn, lower, upper, rule, values, jnp.exp(terms - total), log_normalizer)
+    return Univariate(fn, lower, upper, rule, values, terms - total, log_normalizer)

@@ -65,7 +65,8 @@ def log_jeffreys(
     The arguments are those of `fisher`. Jeffreys (1946), Proc. R. Soc. A 186, 453.
 
     Examples:
-        >>> slope = jax.grad(lambda x: jb.log_jeffreys(lambda rate: dist.Poisson(rate), {"rate": x}))
+        >>> counts = lambda rate: dist.Poisson(rate)
+        >>> slope = jax.grad(lambda x: jb.log_jeffreys(counts, {"rate": x}))
         >>> print(f"{slope(3.0):.4f}")
         -0.1667
     """
@@ -108,10 +109,24 @@ def _arguments(
     return bound, params, None if key is None else as_key(key), method
 
 
-def _point_findings(likelihood: Likelihood, params: dict[str, Param]) -> list[Finding]:
+def _point_findings(
+    likelihood: Likelihood, params: dict[str, Param], *, integrated: bool = False
+) -> list[Finding]:
+    """Faults at these parameters. A density that is `integrated` anyway reports its own."""
+    blocks = [
+        block
+        for block, varies in zip(
+            likelihood.blocks(values_of(params)), likelihood.blocks.varies(), strict=True
+        )
+        if not (
+            integrated
+            and hasattr(block.distribution.view(), "kernel")
+            and any(varies.distribution.numbers)
+        )
+    ]
     return [
         outside_bounds(params, "The value of $names is not finite, or is outside its bounds."),
-        *distribution_findings(likelihood.blocks(values_of(params))),
+        *distribution_findings(blocks),
     ]
 
 
@@ -127,7 +142,8 @@ def _expected(
         method=method,
         key=key,
     )
-    return info, theta, _point_findings(likelihood, params) + info.findings
+    findings = _point_findings(likelihood, params, integrated=method != "monte_carlo")
+    return info, theta, findings + info.findings
 
 
 @checked("method")

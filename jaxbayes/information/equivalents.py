@@ -22,7 +22,7 @@ Rewrite = Callable[[Any], list[Any]]
 
 
 def rewrite_for(d: Any, method: str) -> Rewrite | None:
-    """How to simplify `d`, if at all. It holds 1 for each number that varies, and 0 for the rest."""
+    """How to simplify `d`, if at all. It holds 1 for each number that varies, and else 0."""
     if isinstance(d, scalars.HURDLES) and not d._is_discrete:
         return _hurdle
     if method == "monte_carlo" or (method == "quadrature" and not d.event_shape):

@@ -16,6 +16,7 @@ from jaxbayes.core import scalars
 from jaxbayes.core.landmarks import landmarks
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.scalars import Kernel
+from jaxbayes.core.status import Finding
 from jaxbayes.core.univariate import Univariate
 from jaxbayes.information.regularity import moving_edges, tail_excess
 from jaxbayes.likelihoods.censoring import Censored
@@ -56,12 +57,14 @@ class Scores(NamedTuple):
         error: The root of the estimated error of the information's diagonal.
         irregular: Whether the information doesn't exist.
         broken: Whether the density can't be integrated. It has no first axis.
+        findings: Why not, for a density of the user's.
     """
 
     columns: Array
     error: Array
     irregular: Array
     broken: Array
+    findings: Sequence[Finding] = ()
 
 
 def scores(
@@ -92,16 +95,12 @@ def scores(
     density = parts.kernel.univariate(squares if count <= _MOST_FACTORS else None)
     rule = density.rule
     at_points = rule.evaluate(score)
-    weights, atom_weights = probabilities(density, parts.atoms, counts_events)
     values = rule.extend(at_points)
     if len(parts.atoms):
         values = jnp.concatenate([values, jnp.moveaxis(along(lambda p: p.atoms)[1], 0, 1)])
-    log_weights = jnp.concatenate([weights, atom_weights])[:, None]
-    live = log_weights > -jnp.inf
-    values, roots = (
-        jnp.where(live, values, 0),
-        jnp.where(live, jnp.exp(jnp.where(live, log_weights, 0) / 2), 0),
-    )
+    log_weights, level = probabilities(density, parts.atoms, counts_events)
+    live = log_weights[:, None] > -jnp.inf
+    values, roots = jnp.where(live, values, 0), jnp.exp(log_weights[:, None] / 2)
     mean = jnp.zeros(()) if counts_events else jnp.sum(roots**2 * values, 0)
     columns = roots * (values - mean)
 
@@ -114,36 +113,40 @@ def scores(
     # A parameter that only scales the kernel leaves rounding noise, and no information.
     columns = jnp.where(total > (8 * rounding) ** 2, columns, 0)
     probes = rule.split(stop_gradient(at_points - mean) / scale)[1]
-    level = stop_gradient(density.log_normalizer - jax.nn.logsumexp(weights, 0))
-    excess = tail_excess(rule, probes, rule.split(terms[: len(weights)])[1].sum(0), level)
-    error = rule.error(terms[: len(weights)]) + excess + 2 * rounding * jnp.sqrt(total)
+    terms = terms[: len(rule.points)]
+    excess = tail_excess(rule, probes, rule.split(terms)[1].sum(0), stop_gradient(level))
+    error = rule.error(terms) + excess + 2 * rounding * jnp.sqrt(total)
     error += total * (density.error + 64 * epsilon())
-    edges = along(lambda p: _edges(p.kernel, density.lower.shape))
-    irregular = moving_edges(rule, *stop_gradient(edges)) | jnp.isinf(excess)
+    motion = along(lambda p: edges(p.kernel, density.lower.shape))
+    irregular = moving_edges(rule, *stop_gradient(motion)) | jnp.isinf(excess)
     broken = jnp.isnan(density.log_normalizer)
-    return Scores(jnp.moveaxis(columns, 1, 0), scale * jnp.sqrt(error), irregular, broken)
+    findings = density.findings(may_vanish=counts_events) if hasattr(d, "kernel") else []
+    columns, error = jnp.moveaxis(columns, 1, 0), scale * jnp.sqrt(error)
+    return Scores(columns, error, irregular, broken, [f for f in findings if f.fatal])
 
 
-def probabilities(density: Univariate, atoms: Array, counts_events: bool) -> tuple[Array, Array]:
-    """The log weights of the nodes and of the atoms. A process's add up to its expected count."""
-    live = density.weights > 0
-    nodes = jnp.where(live, jnp.log(jnp.where(live, density.weights, 1)), -jnp.inf)
+def probabilities(density: Univariate, atoms: Array, counts_events: bool) -> tuple[Array, Any]:
+    """The log weights of the nodes and the atoms, and the log of the total that they are parts of.
+
+    A process's weights add up to its expected count.
+    """
+    nodes, total = density.log_weights, density.log_normalizer
     if counts_events:
-        return nodes + density.log_normalizer, atoms
+        return nodes + total, 0.0
     if not len(atoms):
-        return nodes, atoms
-    total = jax.nn.logsumexp(jnp.concatenate([density.log_normalizer[None], atoms]), 0)
-    return nodes + (density.log_normalizer - total), atoms - total
+        return nodes, total
+    whole = jax.nn.logsumexp(jnp.concatenate([total[None], atoms]), 0)
+    return jnp.concatenate([nodes + (total - whole), atoms - whole]), whole
 
 
-def _edges(kernel: Kernel, shape: tuple[int, ...]) -> Array:
+def edges(kernel: Kernel, shape: tuple[int, ...]) -> Array:
     """The bounds, and the points at which the kernel may jump."""
     ends = jnp.stack(
         [jnp.broadcast_to(jnp.asarray(x, float), shape) for x in (kernel.lower, kernel.upper)]
     )
     if kernel.discrete:
         return ends
-    inner = landmarks(lambda x: jnp.broadcast_to(kernel.log_density(x), shape), *ends)
+    inner = landmarks(lambda x: jnp.broadcast_to(kernel.log_density(x), shape), *ends, peaks=False)
     return jnp.concatenate([ends, inner])
 
 
@@ -151,7 +154,7 @@ def mean_log_prob(truth: Any) -> Callable[[Any], Array]:
     """The mean, under `truth`, of the log-density of another distribution of its family."""
     parts, counts_events = parts_of(truth), getattr(truth, "lists_events", False)
     density = parts.kernel.univariate()
-    weights = jnp.exp(jnp.concatenate(probabilities(density, parts.atoms, counts_events)))
+    weights = jnp.exp(probabilities(density, parts.atoms, counts_events)[0])
 
     def mean(d: Any) -> Array:
         other, rule = parts_of(d), density.rule

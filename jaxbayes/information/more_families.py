@@ -18,7 +18,7 @@ _GUMBEL_SHIFT, _GUMBEL_SPREAD = 1 - np.euler_gamma, math.pi / math.sqrt(6)
 
 
 def _location_scale(location: float, scale: float, shift: float = 0.0) -> Family:
-    """A family with the information [[a, a c], [a c, a c² + b]] / scale², for (a, b, c) as given."""
+    """The information [[a, a c], [a c, a c² + b]] / scale², for the arguments a, b and c."""
 
     def whiten(d: Any, t: Any, varies: Any) -> list[Term]:
         stretch = divide(t.scale, d.scale)

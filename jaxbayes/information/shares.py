@@ -18,7 +18,7 @@ from jaxbayes.information.routes import closed_form
 from jaxbayes.information.simulation import family_name
 from jaxbayes.likelihoods.blocks import Block
 
-MAX_SCORES = 200_000
+MAX_SCORES = 100_000
 """The most elements times parameters for a quadrature that can't be taken in chunks."""
 
 _MOVING_EDGE = (
@@ -85,8 +85,8 @@ class Plan:
         else:
             raise ValueError(
                 f"The quadrature of {math.prod(shape):,} different {family_name(self.varies)} "
-                f"distributions in {len(labels)} parameters is past the limit of {MAX_SCORES:,} for "
-                "their product. Use one of numpyro's families, or add the information of parts."
+                f"distributions in {len(labels)} parameters is past the limit of {MAX_SCORES:,} "
+                "for their product. Use one of numpyro's families, or add the information of parts."
             )
         counts = block.counts(shape)
         used, root = counts > 0, _root(counts)
@@ -101,6 +101,7 @@ class Plan:
         message = f"The density of {name} is NaN inside its support, or can't be normalised."
         irregular = (found.irregular & used).reshape(len(labels), -1).any(1)
         findings = [
+            *found.findings,
             fault(Status.INVALID_INPUT, found.broken & used, message),
             fault(Status.NON_REGULAR, irregular, _MOVING_EDGE.format(family=name), labels=labels),
         ]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
 from jax.lax import stop_gradient
 
@@ -19,7 +20,7 @@ from jaxbayes.core import scalars
 from jaxbayes.core.landmarks import is_differentiable
 from jaxbayes.core.mesh import leading
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.information.integrals import Scores
+from jaxbayes.information.integrals import Scores, edges, parts_of
 from jaxbayes.likelihoods.densities import over_batch, uniform
 from jaxbayes.likelihoods.log_densities import in_support, log_prob
 
@@ -52,28 +53,34 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
             return over_batch(
                 density.icdf, uniform(key, (count, *d.batch_shape)), density.lower.shape
             )
-        return jnp.asarray(d.sample(key, (count,)), float_type())
+        return jnp.asarray(_sample(d, key, count), float_type())
 
     if not d.event_shape and scalars.is_discrete(d) and (moments := _moments(d)):
         return _rounded(key, d, *moments, count)
     try:
         smooth = is_differentiable(sample, numbers) and not d.support.is_discrete
-    except NotImplementedError:
+    except (NotImplementedError, ImportError) as error:
         raise ValueError(
-            f"The information of {family_name(d)} needs Monte Carlo, but it has no sample method."
-        ) from None
+            f"The information of {family_name(d)} needs Monte Carlo, but it can't be sampled."
+        ) from error
+    kinks = None if d.event_shape or d.support.is_discrete else _kinks(d)
+    smooth &= kinks is None
     if smooth and not getattr(d, "lists_events", False):
         return Draws(sample(numbers)[None], jnp.full((1, count, *d.batch_shape), -math.log(count)))
 
     def reweighted(origin: Sequence[Array]) -> tuple[Array, Array]:
         origin = stop_gradient(origin)
         x, source = sample(origin), build(origin)
-        ratio = _log_term(d, x) - _log_term(source, x)
+        ratio = -_log_term(source, x)
+        if kinks is not None:
+            x, stretch = jax.jvp(lambda x: _carried(x, kinks), (x,), (jnp.ones_like(x),))
+            ratio += jnp.log(stretch)
+        ratio += _log_term(d, x)
         if getattr(d, "lists_events", False):
             ratio += source.kernel().univariate().log_normalizer
         return x, jnp.where(jnp.isnan(ratio), -jnp.inf, ratio) - math.log(count)
 
-    if reference is None:
+    if reference is None or kinks is not None:
         return Draws(*(x[None] for x in reweighted(numbers)))
     # Far from the reference few of its draws count, and draws made here take over.
     both = [
@@ -92,6 +99,37 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
 def family_name(d: Any) -> str:
     """The name of a distribution's class, as its user knows it."""
     return getattr(d, "family", type(d).__name__)
+
+
+def _sample(d: Any, key: Array, count: int) -> Array:
+    if not isinstance(
+        d, dist.DirichletMultinomial | dist.MultinomialProbs | dist.MultinomialLogits
+    ):
+        return d.sample(key, (count,))
+    # numpyro's sampler needs a number of trials that isn't traced.
+    first, second = jax.random.split(key)
+    probs = d._dirichlet.sample(first, (count,)) if hasattr(d, "_dirichlet") else d.probs
+    shape = d.shape((count,))
+    trials = jnp.broadcast_to(jnp.asarray(d.total_count, float), shape[:-1])
+    return jax.random.multinomial(second, trials, jnp.broadcast_to(probs, shape))
+
+
+def _kinks(d: Any) -> Array | None:
+    """A scalar distribution's bounds and kinks, if it has any kink."""
+    points = edges(parts_of(d).kernel, d.batch_shape)
+    return points if len(points) > 2 else None
+
+
+def _carried(x: Array, kinks: Array) -> Array:
+    """`x`, moving with the nearest kink. A score jumps there, which a fixed draw wouldn't see."""
+    known = jnp.isfinite(kinks)[:, None]
+    kinks = jnp.where(known, kinks[:, None], 0)
+    gaps = jnp.where(known, jnp.abs(x - stop_gradient(kinks)), jnp.inf)
+    nearest = stop_gradient(gaps.min(0))
+    apart = known & (gaps > 0)
+    pull = jnp.where(apart, nearest / jnp.where(apart, gaps, 1), known) ** 2
+    total = jnp.where(known.any(0), pull.sum(0), 1)
+    return x + (pull * (kinks - stop_gradient(kinks))).sum(0) / total
 
 
 def _moments(d: Any) -> tuple[Array, Array] | None:

@@ -26,7 +26,9 @@ def _bounded(d: Any, x: Array, log_prob: LogProb) -> Array:
         return log_prob(d, x)
     lower, upper = scalars.bounds(d)
     inside = (x >= lower) & (x <= upper)
-    return jnp.where(inside, log_prob(d, jnp.where(inside, x, scalars.interior(lower, upper))), -jnp.inf)
+    return jnp.where(
+        inside, log_prob(d, jnp.where(inside, x, scalars.interior(lower, upper))), -jnp.inf
+    )
 
 
 def _smooth_mix(weights: Array, values: Array) -> Array:

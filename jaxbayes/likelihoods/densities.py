@@ -62,8 +62,8 @@ def density(
     if discrete and not any(end is None or is_traced(end) for end in (lower, upper)):
         span = np.max(np.asarray(upper) - np.asarray(lower)) + 1
         # A power of two, so that new bounds seldom compile anew.
-        size = 2 ** int(np.ceil(np.log2(span))) if span <= _MOST_LISTED else 0
-    return Density(fn, lower, upper, loc, scale, bool(discrete), max(size, 128), shape)
+        size = max(128, 2 ** int(np.ceil(np.log2(span)))) if span <= _MOST_LISTED else 0
+    return Density(fn, lower, upper, loc, scale, bool(discrete), size, shape)
 
 
 class Density(Distribution):

@@ -24,7 +24,7 @@ def poisson_process(
 ) -> "PoissonProcess":
     r"""The unbinned, or extended, likelihood of a list of events.
 
-    $$\log p(t_1, \dots, t_n) = \sum_i \log\lambda(t_i) - \int_\text{lower}^\text{upper}\lambda\,dt$$
+    $$\log p(t_1, \dots, t_n) = \sum_i \log\lambda(t_i) - \int \lambda(t)\,dt$$
 
     The data's last axis lists the events, and NaN pads lists of unequal length.
 
