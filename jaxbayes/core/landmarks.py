@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxbayes.core import roots
+from jaxbayes.core.jaxprs import flatten, name_of
 
 MAX_LANDMARKS = 256
 
@@ -59,21 +60,14 @@ def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any, *, peaks: bool =
 
     Kinks come first, and carry their derivatives in whatever `fn` closes over.
     """
-    closed = jax.make_jaxpr(lambda x: fn(x))(lax.stop_gradient(lower))
-    constants = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
-    eqns: list[Any] = []
-    outputs = _inline(closed.jaxpr, closed.jaxpr.invars, constants, eqns)
-    switches = _switches(_needed(eqns, outputs), closed.jaxpr.invars[0])
+    flat = flatten(fn, lower, _opens)
+    switches = _switches(flat.eqns, flat.inputs[0])
 
     def gaps(group: list[_Switch]) -> Callable[[Any], Any]:
         atoms = [atom for switch in group for atom in switch[:2]]
-        info = closed.jaxpr.debug_info._replace(result_paths=None)
-        jaxpr = core.Jaxpr(
-            list(constants), closed.jaxpr.invars, atoms, _needed(eqns, atoms), debug_info=info
-        )
 
         def evaluate(x: Any) -> Any:
-            values = jax.core.eval_jaxpr(jaxpr, list(constants.values()), x)
+            values = flat.evaluate(atoms, x)
             pairs = zip(group, values[::2], values[1::2], strict=True)
             return jnp.concatenate([_gap(s, a, b, x.shape).astype(x.dtype) for s, a, b in pairs])
 
@@ -94,7 +88,7 @@ def landmarks(fn: Callable[[Any], Any], lower: Any, upper: Any, *, peaks: bool =
 
 def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
     """Whether `fn` is sure to be smooth: no branch, loop or rounding depends on its argument."""
-    for eqn in _reached(fn, argument):
+    for eqn in flatten(fn, argument, _opens).reached():
         whole = any(not jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in eqn.outvars)
         if (whole or eqn.primitive.name in _ROUGH) and not _is_smooth(eqn):
             return False
@@ -103,23 +97,11 @@ def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
 
 def is_intricate(fn: Callable[[Any], Any], x: Any) -> bool:
     """Whether `fn` may have many features that no landmark shows: waves, tables or loops."""
-    for eqn in _reached(fn, x):
-        table = _name(eqn) == "_interp" and eqn.invars[1].aval.size > MAX_LANDMARKS
+    for eqn in flatten(fn, x, _opens).reached():
+        table = name_of(eqn) == "_interp" and eqn.invars[1].aval.size > MAX_LANDMARKS
         if table or eqn.primitive.name in _INTRICATE:
             return True
     return False
-
-
-def _reached(fn: Callable[[Any], Any], argument: Any) -> Iterator[Any]:
-    """The equations on the way from the argument of `fn` to its result."""
-    jaxpr = jax.make_jaxpr(lambda x: fn(x))(lax.stop_gradient(argument)).jaxpr
-    eqns: list[Any] = []
-    outputs = _inline(jaxpr, jaxpr.invars, {}, eqns)
-    reached = set(map(id, jaxpr.invars))
-    for eqn in _needed(eqns, outputs):
-        if not reached.isdisjoint(map(id, eqn.invars)):
-            reached.update(map(id, eqn.outvars))
-            yield eqn
 
 
 def _intercepts(gap: Callable[[Any], Any], like: Any) -> Any:
@@ -166,30 +148,9 @@ def _gap(switch: _Switch, left: Any, right: Any, batch: tuple[int, ...]) -> Any:
     return jnp.zeros((0, *batch))
 
 
-def _inline(jaxpr: Any, arguments: list[Any], constants: dict, eqns: list[Any]) -> list[Any]:
-    """Append the equations of `jaxpr` to `eqns`, with nested calls opened. Return its outputs."""
-    names = dict(zip(jaxpr.invars, arguments, strict=True))
-
-    def read(atoms: Any) -> list[Any]:
-        return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
-
-    for eqn in jaxpr.eqns:
-        inner = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr"))
-        call = eqn.primitive.name in ("jit", "custom_jvp_call")
-        if call and _name(eqn) != "_interp" and not _is_smooth(eqn):
-            constants.update(zip(inner.jaxpr.constvars, inner.consts, strict=True))
-            results = _inline(inner.jaxpr, read(eqn.invars), constants, eqns)
-        else:
-            results = [core.Var(var.aval) for var in eqn.outvars]
-            eqns.append(eqn.replace(invars=read(eqn.invars), outvars=results))
-        names.update(zip(eqn.outvars, results, strict=True))
-    return read(jaxpr.outvars)
-
-
-def _name(eqn: Any) -> str:
-    if eqn.primitive.name == "custom_jvp_call":
-        return str(eqn.params["call_jaxpr"].jaxpr.debug_info.func_name)
-    return str(eqn.params.get("name", eqn.primitive.name))
+def _opens(eqn: Any) -> bool:
+    call = eqn.primitive.name in ("jit", "custom_jvp_call")
+    return call and name_of(eqn) != "_interp" and not _is_smooth(eqn)
 
 
 def _is_smooth(eqn: Any) -> bool:
@@ -198,16 +159,7 @@ def _is_smooth(eqn: Any) -> bool:
     names = (frame.function_name for frame in frames)
     # Frames beyond the trace may be those of an earlier caller, whose trace JAX has kept.
     callers = itertools.takewhile(lambda name: "trace_to_jaxpr" not in name, names)
-    return any(map(_SMOOTH.fullmatch, [_name(eqn), *callers]))
-
-
-def _needed(eqns: list[Any], outputs: list[Any]) -> list[Any]:
-    wanted, kept = set(map(id, outputs)), []
-    for eqn in reversed(eqns):
-        if not wanted.isdisjoint(map(id, eqn.outvars)):
-            wanted.update(map(id, eqn.invars))
-            kept.append(eqn)
-    return kept[::-1]
+    return any(map(_SMOOTH.fullmatch, [name_of(eqn), *callers]))
 
 
 def _switches(eqns: list[Any], x: Any) -> list[_Switch]:
@@ -232,7 +184,7 @@ def _switches(eqns: list[Any], x: Any) -> list[_Switch]:
             found[key(left), key(right)] = _Switch(left, right, kink, depth, table)
 
     for eqn in eqns:
-        name, out = _name(eqn), eqn.outvars[0]
+        name, out = name_of(eqn), eqn.outvars[0]
         varying = [atom for atom in eqn.invars if id(atom) in forms]
         if not varying:
             continue

@@ -172,7 +172,8 @@ def _zoom(log_density: Callable[[Any], Any], halves: Halves, head: int) -> tuple
     if not head:
         # Closer in, a power law errs less than the rounding of the nodes would.
         balanced = 0.25 * peak * (epsilon() * jnp.abs(anchor) / peak) ** (2 / 3)
-        near = jnp.maximum(jnp.maximum(near, peak / reach), jnp.minimum(balanced, far / 4))
+        balanced = jnp.minimum(balanced, epsilon() ** 0.5 * jnp.abs(anchor))
+        near = jnp.maximum(near, jnp.where(anchor == 0, peak / reach, balanced))
         # The panels must start where a probe can stand.
         near = jnp.abs(anchor + sign * near - anchor)
         near = jnp.where(halves.length > 0, near, far)

@@ -178,6 +178,8 @@ def _image(transforms: list[Any], x: Any) -> Any:
 def hints(d: Any) -> list[Any]:
     """Points near the mass that the log-density's own formula doesn't show."""
     d = unwrap(d)
+    if isinstance(d, (dist.ZeroInflatedProbs, *HURDLES)):
+        return hints(d.base_dist)
     if isinstance(d, dist.MixtureSameFamily):
         inner = d.component_distribution
         means = jnp.broadcast_to(_mean(inner), inner.batch_shape)

@@ -1,15 +1,18 @@
 """The public calls: expected and observed information, and the logarithm of Jeffreys' prior."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from jaxbayes.core.arguments import as_key, check_choice
 from jaxbayes.core.compiling import checked
+from jaxbayes.core.linalg import row_norms
 from jaxbayes.core.precision import working_precision
-from jaxbayes.core.status import Finding, Status, fault
+from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.information.expectation import METHODS, Information, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
 from jaxbayes.likelihoods.calling import Likelihood, bind, distribution_findings
@@ -151,7 +154,18 @@ def _fisher(
     likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
 ) -> tuple[Fisher, list[Finding]]:
     info, theta, findings = _expected(likelihood, params, key, method)
-    return labelled(info.matrix, info.factor, info.error, theta, likelihood.layout), findings
+    if info.factor is not None:
+        roots, limits = row_norms(stop_gradient(info.factor)), jnp.finfo(theta.dtype)
+        lost = (roots > 0) & ((roots < limits.tiny**0.5) | (roots > limits.max**0.5))
+        message = (
+            f"The information about $names is out of the range of {theta.dtype}. Enable x64, or "
+            "change the units."
+        )
+        findings.append(doubt(Status.INACCURATE, lost, message, labels=likelihood.layout.labels))
+    result = labelled(info.matrix, info.factor, info.error, theta, likelihood.layout)
+    # After a fault, a singular matrix is only its symptom.
+    failed = jnp.any(jnp.array([jnp.any(f.found) for f in findings if f.fatal]))
+    return dataclasses.replace(result, status=result.status * ~failed), findings
 
 
 @checked("method")

@@ -82,17 +82,12 @@ def scores(
     def score(x: Array) -> Array:
         return along(lambda p: jnp.broadcast_to(p.kernel.log_density(x), x.shape))[1]
 
-    def squares(x: Array) -> Array:
-        return (score(x) / units) ** 2
-
     d = build(numbers)
     parts, counts_events = parts_of(d), getattr(d, "lists_events", False)
-    count = len(tangents[0])
-    units = stop_gradient(
-        jnp.max(jnp.stack([jnp.abs(t).reshape(count, -1).max(1) for t in tangents]), 0)
-    )
-    units = jnp.where(units > 0, units, 1).reshape(count, *[1] * len(d.batch_shape))
-    density = parts.kernel.univariate(squares if count <= _MOST_FACTORS else None)
+    units = _units(numbers, tangents)
+    tangents = [t * units.reshape(-1, *[1] * (t.ndim - 1)) for t in tangents]
+    few = len(units) <= _MOST_FACTORS
+    density = parts.kernel.univariate((lambda x: score(x) ** 2) if few else None)
     rule = density.rule
     at_points = rule.evaluate(score)
     values = rule.extend(at_points)
@@ -121,8 +116,19 @@ def scores(
     irregular = moving_edges(rule, *stop_gradient(motion)) | jnp.isinf(excess)
     broken = jnp.isnan(density.log_normalizer)
     findings = density.findings(may_vanish=counts_events) if hasattr(d, "kernel") else []
-    columns, error = jnp.moveaxis(columns, 1, 0), scale * jnp.sqrt(error)
-    return Scores(columns, error, irregular, broken, [f for f in findings if f.fatal])
+    units = units.reshape(-1, *[1] * len(d.batch_shape))
+    columns, error = jnp.moveaxis(columns / units, 1, 0), scale * jnp.sqrt(error) / units
+    return Scores(columns, error, irregular, broken, findings)
+
+
+def _units(numbers: list[Array], tangents: list[Array]) -> Array:
+    """Steps that change some number by its own size, so that scores stay within float32's range."""
+    rates = [
+        jnp.abs(t / jnp.where(x == 0, jnp.inf, x)).reshape(len(t), -1).max(1, initial=0)
+        for x, t in stop_gradient([*zip(numbers, tangents, strict=True)])
+    ]
+    fastest, limit = jnp.stack(rates).max(0), float(jnp.finfo(rates[0].dtype).max) ** 0.6
+    return jnp.where(fastest > 0, 1 / jnp.clip(fastest, 1 / limit, limit), 1)
 
 
 def probabilities(density: Univariate, atoms: Array, counts_events: bool) -> tuple[Array, Any]:

@@ -11,74 +11,53 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array
 
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
 from jaxbayes.information import integrals
 from jaxbayes.information.integrals import Scores
-from jaxbayes.likelihoods.censoring import Censored
+from jaxbayes.likelihoods import slicing
 
-CHUNK = 64
 _MOST_ARGUMENTS = 24
 
 
 def applies(packed: Packed, moving: Sequence[int]) -> bool:
-    """Whether the distribution is a long vector of elements that can be taken apart."""
-    d = packed.view()
-    if len(d.batch_shape) != 1 or d.batch_shape[0] <= CHUNK:
+    """Whether the distribution is a long vector whose elements have few arguments that vary."""
+    if not slicing.is_divisible(packed):
         return False
-    (length,) = d.batch_shape
-    # A traced program has its shapes built in.
-    if any(not _is_plain(part) for part in _distributions(d)):
-        return False
-    if any(length in jnp.shape(x)[1:] for x in packed.numbers):
-        return False
+    (length,) = packed.view().batch_shape
     return sum(_width(packed.numbers[i], length) for i in moving) <= _MOST_ARGUMENTS
 
 
 def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: Any) -> Scores:
     """As `integrals.scores`, where `tangents` belong to the numbers at the positions `moving`."""
     (length,), numbers = packed.view().batch_shape, packed.numbers
-    long = [i for i, x in enumerate(numbers) if jnp.shape(x)[:1] == (length,)]
-    # Masked elements may hold NaN, so they borrow the numbers of one that isn't.
-    order = jnp.where(used, jnp.arange(length), jnp.argmax(jnp.ravel(used)))
-    order = jnp.pad(order, (0, -length % CHUNK), mode="edge").reshape(-1, CHUNK)
     widths = [_width(numbers[i], length) for i in moving]
 
-    def chunk(rows: Array) -> Scores:
-        own = [x[rows] if i in long else x for i, x in enumerate(numbers)]
-
+    def chunk(rows: Packed) -> Scores:
         def build(varied: Sequence[Array]) -> Any:
             changed = dict(zip(moving, varied, strict=True))
-            d = Packed([changed.get(i, x) for i, x in enumerate(own)], packed.recipe).unpack()
-            for part in _distributions(d):
-                if part.batch_shape[:1] == (length,):
-                    part._batch_shape = (CHUNK, *part.batch_shape[1:])
-            return d
+            return Packed(
+                [changed.get(i, x) for i, x in enumerate(rows.numbers)], rows.recipe
+            ).unpack()
 
+        own = [rows.numbers[i] for i in moving]
         axes = jnp.split(jnp.eye(sum(widths)), list(itertools.accumulate(widths))[:-1], axis=1)
         directions = [
-            jnp.broadcast_to(
-                axis.reshape(len(axis), *_element_shape(numbers[i], length)),
-                (len(axis), *own[i].shape),
-            )
-            for i, axis in zip(moving, axes, strict=True)
+            axis.reshape(len(axis), *_element_shape(numbers[i], length)) * jnp.ones_like(x)
+            for i, x, axis in zip(moving, own, axes, strict=True)
         ]
-        found = integrals.scores(build, [own[i] for i in moving], directions)
-        return found._replace(columns=_compressed(found.columns))
+        found = integrals.scores(build, own, directions)
+        return found._replace(columns=_compressed(found.columns), findings=())
 
-    # Saving every node of a very long batch for the gradient would fill the memory.
-    found = jax.lax.map(jax.checkpoint(chunk) if length > 64 * CHUNK else chunk, order)
-    found = jax.tree.map(
-        lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], -1)[..., :length], found
-    )
-
+    # Masked elements may hold NaN, so they borrow the numbers of one that isn't.
+    order = jnp.where(used, jnp.arange(length), jnp.argmax(jnp.ravel(used)))
+    found = slicing.joined(slicing.map_chunks(chunk, packed, order), length)
     slopes = [
         slope
         for i, t, width in zip(moving, tangents, widths, strict=True)
-        for slope in jnp.moveaxis(t.reshape(len(t), length if i in long else 1, width), -1, 0)
+        for slope in jnp.moveaxis(t.reshape(len(t), -1, width), -1, 0)
     ]
     return Scores(
         sum(slope[:, None] * row for slope, row in zip(slopes, found.columns, strict=True)),
@@ -109,13 +88,3 @@ def _element_shape(x: Array, length: int) -> tuple[int, ...]:
 
 def _width(x: Array, length: int) -> int:
     return math.prod(_element_shape(x, length))
-
-
-def _distributions(x: Any) -> list[Any]:
-    if isinstance(x, list | tuple):
-        return [part for item in x for part in _distributions(item)]
-    return [x, *_distributions(list(vars(x).values()))] if isinstance(x, dist.Distribution) else []
-
-
-def _is_plain(d: Any) -> bool:
-    return isinstance(d, Censored) or type(d).__module__.partition(".")[0] == "numpyro"

@@ -16,6 +16,7 @@ from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.elementwise import method
 from jaxbayes.likelihoods.foreign import self_contained
 from jaxbayes.likelihoods.log_densities import log_prob
+from jaxbayes.likelihoods.slicing import in_chunks
 from jaxbayes.likelihoods.tails import log_tail
 
 
@@ -56,7 +57,7 @@ def censored(distribution: Any, *, lower: Any = None, upper: Any = None) -> "Cen
 class Censored(dist.Distribution):
     """The distribution that `censored` returns."""
 
-    has_atoms = True
+    has_atoms = divisible = True
     pytree_data_fields = ("base_dist", "lower", "upper")
 
     def __init__(
@@ -133,7 +134,10 @@ class Censored(dist.Distribution):
 
     @method()
     def _log_prob(self, x: Any) -> Any:
-        kernel, (below, above, total) = scalars.kernel(self.base_dist, log_prob), self.log_masses()
+        kernel, (below, above, total) = (
+            scalars.kernel(self.base_dist, log_prob),
+            in_chunks(Censored.log_masses, self),
+        )
         lower, upper = shared.ends(self.lower, self.upper)
         x = jnp.asarray(x, float_type())
         low, high = (

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbayes.core import scalars
 from jaxbayes.core.scalars import LogProb, named
+from jaxbayes.likelihoods.slicing import in_chunks
 from jaxbayes.likelihoods.tails import log_between
 
 
@@ -71,8 +72,10 @@ def _hurdle(d: Any, x: Array, log_prob: LogProb) -> Array:
 
 
 def _truncated(d: Any, x: Array, log_prob: LogProb) -> Array:
-    kernel = scalars.kernel(d, log_prob)
-    return kernel.log_density(x) - log_between(d.base_dist, kernel)
+    def log_mass(d: Any) -> Array:
+        return log_between(d.base_dist, scalars.kernel(d, log_prob))
+
+    return log_prob(d.base_dist, x) - in_chunks(log_mass, d)
 
 
 def _transformed(d: Any, x: Array, log_prob: LogProb) -> Array:

@@ -1,5 +1,6 @@
 """A distribution from any log-density of one scalar."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding
 from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.elementwise import Elementwise, method
+from jaxbayes.likelihoods.slicing import findings_in_chunks, in_chunks
 
 _MOST_LISTED = 2048
 
@@ -95,6 +97,11 @@ class Density(Distribution):
         return shared.support_between(self.lower, self.upper, self.discrete)
 
     @property
+    def divisible(self) -> bool:
+        """Whether the batch can be taken apart."""
+        return self.log_density.divisible
+
+    @property
     def has_rsample(self) -> bool:
         return not self.discrete
 
@@ -110,7 +117,7 @@ class Density(Distribution):
 
     def findings(self) -> list[Finding]:
         """Why the density can't be normalised, if it can't."""
-        return self.kernel().univariate().findings()
+        return findings_in_chunks(lambda d: d.kernel().univariate().findings(), self)
 
     def log_prob(self, value: Any) -> Any:
         """The normalised log-density, -inf outside the support."""
@@ -138,16 +145,15 @@ class Density(Distribution):
 
     @method()
     def _log_prob(self, x: Any) -> Any:
-        kernel = self.kernel()
-        normalised = kernel.univariate()
+        kernel, (log_normalizer, centre) = self.kernel(), in_chunks(total_and_centre, self)
         x = jnp.asarray(x, float_type())
         inside = (x >= kernel.lower) & (x <= kernel.upper) & ~jnp.isinf(x)
         inside &= (x == jnp.round(x)) | (not self.discrete)
-        value = self.log_density(jnp.where(inside, x, normalised.centre()))
+        value = self.log_density(jnp.where(inside, x, centre))
         nearest = jnp.minimum(x - kernel.lower, kernel.upper - x)
         inside &= ~(jnp.isnan(value) & (nearest <= 64 * epsilon() * jnp.abs(x)))
         value = jnp.where(inside, value, jnp.where(jnp.isnan(x), x, -jnp.inf))
-        return value - normalised.log_normalizer
+        return value - log_normalizer
 
     @method("inverse")
     def _invert(self, x: Any, *, inverse: bool) -> Any:
@@ -163,6 +169,12 @@ class Density(Distribution):
         return self.kernel().univariate(factors=lambda x: (x * x)[None]).moments()
 
 
+def total_and_centre(d: Any) -> tuple[Any, Any]:
+    """The log of the integral of a distribution's kernel, and a point in its bulk."""
+    normalised = d.kernel().univariate()
+    return normalised.log_normalizer, normalised.centre()
+
+
 def uniform(key: Any, shape: tuple[int, ...]) -> Any:
     """Uniform draws that are never 0."""
     return jax.random.uniform(key, shape, float_type(), minval=epsilon() / 2)
@@ -170,13 +182,11 @@ def uniform(key: Any, shape: tuple[int, ...]) -> Any:
 
 def over_batch(fn: Callable[[Any], Any], x: Any, batch: tuple[int, ...]) -> Any:
     """Apply a method of `Univariate` to an array that broadcasts with its batch, in chunks."""
-    shape = jnp.broadcast_shapes(jnp.shape(x), batch)
-    own = [axis for axis in range(-len(batch), 0) if batch[axis] > 1]
-    last = range(-len(own), 0)
-    moved = jnp.moveaxis(jnp.broadcast_to(x, shape), own, last)
-    rows = moved.reshape(int(np.prod(moved.shape[: moved.ndim - len(own)])), *batch)
-    size = max(1, min(len(rows), 1024 // max(1, int(np.prod(batch)))))
-    padded = jnp.concatenate([rows, jnp.repeat(rows[:1], -len(rows) % size, axis=0)])
-    chunks = padded.reshape(len(padded) // size, size, *batch)
-    values = jax.lax.collapse(jax.lax.map(fn, chunks), 0, 2)[: len(rows)]
-    return jnp.moveaxis(values.reshape(moved.shape), last, own)
+
+    def chunked(rows: Any) -> Any:
+        size = max(1, min(len(rows), 1024 // max(1, math.prod(batch))))
+        padded = jnp.concatenate([rows, jnp.repeat(rows[:1], -len(rows) % size, axis=0)])
+        chunks = padded.reshape(len(padded) // size, size, *batch)
+        return jax.lax.collapse(jax.lax.map(fn, chunks), 0, 2)[: len(rows)]
+
+    return shared.over_axes(chunked, x, batch)

@@ -13,31 +13,53 @@ from numpyro.distributions import constraints
 
 from jaxbayes.core.arguments import as_floats, is_traced
 from jaxbayes.core.compiling import checked, compiled
+from jaxbayes.core.jaxprs import separate, with_safe_division
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import static
+from jaxbayes.likelihoods.slicing import CHUNK
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Elementwise:
-    """A function of x whose own parameters have `shape`, traced in each precision that it needs."""
+    """A function of x, as a program and its operands in each precision that it needs.
 
-    programs: dict[str, Program]
-    shape: tuple[int, ...] = static()
+    The program takes x, and each operand, in `traced_shape`. Where it could be, a long batch's
+    program is one of scalars, so that the batch can be taken apart with its operands.
+    """
+
+    programs: dict[str, tuple[Program, list[Any]]]
+    traced_shape: tuple[int, ...] = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch shape of the function's own parameters."""
+        return jnp.broadcast_shapes(self.traced_shape, *map(jnp.shape, self._current()[1]))
+
+    @property
+    def divisible(self) -> bool:
+        """Whether the program holds no array, so that only its operands have the batch's shape."""
+        return not self.traced_shape and not any(map(jnp.ndim, self._current()[0].constants))
 
     def __call__(self, x: Any) -> Any:
-        program = self.programs.get(float_type().name) or next(iter(self.programs.values()))
-        shape = jnp.broadcast_shapes(x.shape, self.shape)
-        own = [axis for axis in range(-len(self.shape), 0) if self.shape[axis] > 1]
-        last = range(-len(own), 0)
-        moved = jnp.moveaxis(jnp.broadcast_to(x, shape), own, last)
-        if shape == self.shape:
-            return program(jnp.broadcast_to(x, shape)).astype(float_type())
-        count = math.prod(moved.shape[: moved.ndim - len(own)])
-        values = jax.vmap(program)(moved.reshape(count, *self.shape))
-        return jnp.moveaxis(values.reshape(moved.shape), last, own).astype(float_type())
+        program, operands = self._current()
+        if operands:
+            return jnp.vectorize(program)(x, *operands).astype(float_type())
+        return over_axes(jax.vmap(program), x, self.traced_shape).astype(float_type())
+
+    def _current(self) -> tuple[Program, list[Any]]:
+        return self.programs.get(float_type().name) or next(iter(self.programs.values()))
+
+
+def over_axes(fn: Callable[[Any], Any], x: Any, batch: tuple[int, ...]) -> Any:
+    """Apply a function of a stack of batches to an array that broadcasts with the batch."""
+    own = [axis for axis in range(-len(batch), 0) if batch[axis] != 1]
+    last = range(-len(own), 0)
+    moved = jnp.moveaxis(jnp.broadcast_to(x, jnp.broadcast_shapes(jnp.shape(x), batch)), own, last)
+    values = fn(moved.reshape(math.prod(moved.shape[: moved.ndim - len(own)]), *batch))
+    return jnp.moveaxis(values.reshape(moved.shape), last, own)
 
 
 def elementwise(fn: Callable[[Any], Any], name: str) -> Elementwise:
@@ -49,29 +71,36 @@ def elementwise(fn: Callable[[Any], Any], name: str) -> Elementwise:
     def call(x: Any) -> Any:
         value = jnp.asarray(fn(x), x.dtype)
         shapes.append(jnp.broadcast_shapes(value.shape, x.shape))
+        if x.shape and shapes[-1] != x.shape:
+            raise ValueError(
+                f"{name} must act on each element of x, but it turns x of shape {x.shape} into "
+                f"shape {shapes[-1]}."
+            )
         return jnp.broadcast_to(value, shapes[-1])
 
-    def program(shape: tuple[int, ...]) -> Program:
-        try:
-            return trace(call, jax.ShapeDtypeStruct(shape, float_type()))
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-            raise TypeError(
-                f"JAX can't trace {name}. Write it with jax.numpy, not NumPy, SciPy or math, and "
-                "with jnp.where in place of `if`."
-            ) from error
+    def traced(shape: tuple[int, ...]) -> tuple[tuple[Program, list[Any]], tuple[int, ...]]:
+        x = jax.ShapeDtypeStruct(shape, float_type())
+        parts = separate(call, x) if math.prod(shape) > CHUNK else None
+        scalar, operands = parts or (call, [])
+        x = x if parts is None else jax.ShapeDtypeStruct((), x.dtype)
+        arguments = [x, *(jax.ShapeDtypeStruct((), operand.dtype) for operand in operands)]
+        scalar = with_safe_division(scalar) if x.dtype == np.float32 else scalar
+        return (trace(scalar, *arguments), operands), x.shape
 
-    programs = {float_type().name: program(())}
-    if shapes[0]:
-        programs[float_type().name] = program(shapes[0])
-    if shapes[-1] != shapes[0]:
-        raise ValueError(
-            f"{name} must act on each element of x, but it turns x of shape {shapes[0]} into shape "
-            f"{shapes[-1]}."
-        )
-    if is_eager() and float_type() != np.float64:
-        with working_precision():
-            programs["float64"] = program(shapes[0])
-    return Elementwise(programs, shapes[0])
+    try:
+        program, shape = traced(())
+        if shapes[0]:
+            program, shape = traced(shapes[0])
+        programs = {float_type().name: program}
+        if is_eager() and float_type() != np.float64:
+            with working_precision():
+                programs["float64"] = traced(shapes[0])[0]
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            f"JAX can't trace or differentiate {name}. Write it with jax.numpy, not NumPy, SciPy "
+            "or math, and with jnp.where in place of `if`."
+        ) from error
+    return Elementwise(programs, shape)
 
 
 def as_limit(value: Any, name: str, infinity: float | None = None) -> Any:

@@ -13,8 +13,9 @@ from jaxbayes.core.precision import float_type, is_eager
 from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding
 from jaxbayes.likelihoods import elementwise as shared
-from jaxbayes.likelihoods.densities import over_batch, uniform
+from jaxbayes.likelihoods.densities import over_batch, total_and_centre, uniform
 from jaxbayes.likelihoods.elementwise import Elementwise, method
+from jaxbayes.likelihoods.slicing import findings_in_chunks, in_chunks
 
 MAX_EVENTS = 10**8
 
@@ -80,6 +81,11 @@ class PoissonProcess(Distribution):
         return shared.support_between(self.lower, self.upper)
 
     @property
+    def divisible(self) -> bool:
+        """Whether the batch can be taken apart."""
+        return self.log_intensity.divisible
+
+    @property
     def has_rsample(self) -> bool:
         return False
 
@@ -96,7 +102,7 @@ class PoissonProcess(Distribution):
 
     def findings(self) -> list[Finding]:
         """Why the intensity has no finite integral, if it has none."""
-        return self.kernel().univariate().findings(may_vanish=True)
+        return findings_in_chunks(lambda d: d.kernel().univariate().findings(may_vanish=True), self)
 
     def log_prob(self, value: Any) -> Any:
         """The log-likelihood of each list of events."""
@@ -133,21 +139,18 @@ class PoissonProcess(Distribution):
 
     @method()
     def _log_prob(self, events: Any) -> Any:
-        kernel = self.kernel()
-        normalised = kernel.univariate()
+        kernel, (log_count, centre) = self.kernel(), in_chunks(total_and_centre, self)
         events = jnp.asarray(events, float_type())
         shape = jnp.broadcast_shapes(events.shape[:-1], self.batch_shape)
         t = jnp.moveaxis(jnp.broadcast_to(events, (*shape, events.shape[-1])), -1, 0)
         inside = (t >= kernel.lower) & (t <= kernel.upper) & jnp.isfinite(t)
-        terms = self.log_intensity(jnp.where(inside, t, normalised.centre()))
+        terms = self.log_intensity(jnp.where(inside, t, centre))
         terms = jnp.where(inside, terms, jnp.where(jnp.isnan(t), 0, -jnp.inf))
-        return terms.sum(0) - jnp.exp(normalised.log_normalizer)
+        return terms.sum(0) - jnp.exp(log_count)
 
     @method()
     def _expected_count(self) -> Any:
-        return jnp.broadcast_to(
-            jnp.exp(self.kernel().univariate().log_normalizer), self.batch_shape
-        )
+        return jnp.broadcast_to(jnp.exp(in_chunks(total_and_centre, self)[0]), self.batch_shape)
 
     @method("shape")
     def _counts(self, key: Any, *, shape: tuple[int, ...]) -> Any:
