@@ -13,6 +13,7 @@ import jaxbayes as jb
 
 SHAPES = np.array([0.3, 1, 1.01, 1.5, 2, 8, 50, 1e3, 1e5])
 A, B = (x.ravel() for x in np.meshgrid(SHAPES, SHAPES))
+HALVE = dist.transforms.AffineTransform(0.0, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -106,19 +107,21 @@ def test_a_large_batch_is_sliced_and_compiles_once(no_compilation):
 
 def test_beta_gradients_match_differences_at_whole_shapes():
     def ends(shapes):
-        return jnp.stack(jb.hpd(dist.Beta(*shapes)))
+        return (jnp.stack(jb.hpd(dist.Beta(*shapes))),) * 2
 
     with jax.enable_x64():
-        jacobian = jax.jit(jax.jacrev(ends))
+        jacobian = jax.jit(jax.jacrev(ends, has_aux=True))
         for x in np.array([[8.0, 4.0], [4.0, 0.5]]):
-            differences = [(ends(x + 1e-5 * e) - ends(x - 1e-5 * e)) / 2e-5 for e in np.eye(2)]
-            assert_allclose(jacobian(x).T, differences, rtol=1e-7, atol=1e-12)
+            steps = 1e-5 * np.eye(2)
+            differences = [(jacobian(x + h)[1] - jacobian(x - h)[1]) / 2e-5 for h in steps]
+            assert_allclose(jacobian(x)[0].T, differences, rtol=1e-7, atol=1e-12)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: jb.hpd(dist.Dirichlet(np.ones(3))), "event shape"),
+        (lambda: jb.hpd(dist.TransformedDistribution(dist.Poisson(3.0), HALVE)), "point masses"),
         (lambda: jb.hpd(dist.Normal(), 95), "percentage"),
         (lambda: jb.hpd(dist.Normal(0.0, -1.0, validate_args=False)), "invalid parameter"),
         (lambda: jb.mode(dist.ImproperUniform(dist.constraints.real, (), ())), "not a normalised"),

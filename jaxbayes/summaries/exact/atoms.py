@@ -4,21 +4,36 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
+import numpyro.distributions as dist
 
 from jaxbayes.core import scalars
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.core.status import Finding
 from jaxbayes.summaries.exact.grids import Law
-from jaxbayes.summaries.exact.laws import Integrated
+from jaxbayes.summaries.exact.laws import Integrated, kernel_of
 
 FLAGGED = scalars.named(*(f"{side}CensoredDistribution" for side in ("Left", "Right", "Interval")))
 """numpyro's censored classes, which hold flags and not limits."""
 
 
+def are_hidden(d: Any) -> bool:
+    """Whether a mixture or a transform that counts as continuous is built on point masses."""
+    if isinstance(d, dist.MixtureGeneral):
+        parts = d.component_distributions
+    elif isinstance(d, dist.MixtureSameFamily):
+        parts = [d.component_distribution]
+    else:
+        parts = [d.base_dist] if isinstance(d, dist.TransformedDistribution) else []
+    return not scalars.is_discrete(d) and any(
+        isinstance(p, dist.Delta) or scalars.has_atoms(p) or scalars.is_discrete(p) or are_hidden(p)
+        for p in map(scalars.unwrap, parts)
+    )
+
+
 def law(d: Any) -> Law:
     """The law of a distribution that `has_atoms`."""
     if not hasattr(d, "log_masses"):
-        kernel = dataclasses.replace(scalars.kernel(d.base_dist), shape=d.batch_shape)
+        kernel = dataclasses.replace(kernel_of(d.base_dist), shape=d.batch_shape)
         return Ended(Integrated(kernel), d.gate, 0.0)
     below, above, total = d.log_masses()
     kernel = dataclasses.replace(d.between(), shape=d.batch_shape)

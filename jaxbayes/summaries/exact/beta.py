@@ -4,18 +4,18 @@ JAX's incomplete beta function has no derivative in its shapes, and its factor i
 badly at large ones. These forms, after DiDonato and Morris (1992), have neither fault.
 """
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import gammaln, ndtri
+from jax.scipy.special import ndtri
 
 from jaxbayes.core import roots
 from jaxbayes.core.mesh import leading
 from jaxbayes.core.precision import epsilon, float_type
+from jaxbayes.core.special import smooth_log_peak
 from jaxbayes.summaries.exact import shortest
 from jaxbayes.summaries.exact.grids import Law
 
@@ -32,9 +32,9 @@ class Beta(Law):
         self.shape, self.rate = shape, rate
         self.proper = (a > 0) & (b > 0) & jnp.isfinite(a + b)
         self.a, self.b = a, b = jnp.where(self.proper, a, 2), jnp.where(self.proper, b, 2)
-        self.peak = jnp.log(a * (b / (a + b)) / (2 * np.pi)) / 2
-        whole, *parts = _stirling(jnp.stack([a + b, a, b]))
-        self.peak += whole - sum(parts)
+        # The log of x^a (1 - x)^b / B(a, b) at the mean, as a ratio of Poisson probabilities.
+        whole, *parts = smooth_log_peak(jnp.stack([a + b, a, b]))
+        self.peak = sum(parts) - whole + jnp.log(a * (b / (a + b)))
 
     @classmethod
     def of_beta(cls, d: Any) -> "Beta":
@@ -130,24 +130,11 @@ class Beta(Law):
         return self._placed(jnp.where(peaked, (a - 1) / jnp.where(peaked, a + b - 2, 1), a > b))
 
 
-def _series(terms: list[float], x: Any) -> Any:
-    """Horner's rule. `jnp.polyval` would compile a loop."""
-    return functools.reduce(lambda total, term: total * x + term, terms)
-
-
-def _stirling(z: Any) -> Any:
-    """log Γ(z) less Stirling's formula."""
-    small, w = jnp.where(z < 12, z, 1), 1 / jnp.where(z < 12, 12, z)
-    terms = [-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]
-    direct = gammaln(small) - (small - 0.5) * jnp.log(small) + small - float(np.log(2 * np.pi)) / 2
-    return jnp.where(z < 12, direct, w * _series(terms, w * w))
-
-
 def _log_less_linear(excess: Any, ratio: Any) -> Any:
     """log(ratio) - excess, where ratio = 1 + excess, with the digits of whichever has more."""
     close = jnp.abs(excess) < 0.01
     t = jnp.where(close, excess, 0)
-    series = -t * t * _series([1 / k for k in range(9, 1, -1)], -t)
+    series = -sum((-t) ** k / k for k in range(9, 1, -1))
     return jnp.where(close, series, jnp.log(ratio) - (ratio - 1))
 
 

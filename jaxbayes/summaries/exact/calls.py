@@ -68,6 +68,11 @@ def _call(summary: str, distribution: Any, levels: Any, count: int = 0) -> Any:
             f"{type(d).__name__} is not a normalised distribution, so it has no quantiles. Use "
             "jb.density or jb.censored in its place."
         )
+    if atoms.are_hidden(d):
+        raise ValueError(
+            f"This {type(d).__name__} has point masses that its log-density doesn't show, so it has "
+            "no exact summary. Summarise the distribution inside it, or draws from it."
+        )
     with working_precision():
         return deliver(*_kernel(pack(d), levels, summary=summary, shape=shape, count=count))
 
@@ -96,8 +101,8 @@ def _summarise(
                 "rough, have too many peaks, or lose digits; x64 may help.",
             ),
         ]
-        if law.discrete:
-            result = jnp.where(result == 0, 0, result)  # Rounding leaves -0.
+        # Rounding and mirroring leave -0.
+        result = jnp.where(result == 0, result - lax.stop_gradient(result), result)
         # A product, where `where` would give a failed entry a gradient of zero.
         return result * jnp.where(valid & law.proper, 1, jnp.nan), findings
 

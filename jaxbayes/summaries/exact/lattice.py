@@ -11,7 +11,7 @@ from jaxbayes.core.mesh import leading, take
 from jaxbayes.core.precision import epsilon
 from jaxbayes.summaries.exact.grids import Law
 
-_STARTS, _QUANTILES = 96, 32
+_STARTS, _QUANTILES = 96, 16
 
 
 def first_integer(reached: Callable[[Any], Any], low: Any, high: Any) -> Any:
@@ -36,20 +36,27 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     that counts only the needed share of the last integer, and so varies smoothly.
     """
     outside, count = 1 - prob, max(_STARTS, law.size)
-    slack = max(1e-12, 8 * epsilon())
-    shares = np.append(1e-6, np.linspace(0, 1, _QUANTILES)[1:])
-    quantiles = law.icdf(jnp.minimum(outside * leading(shares, law.lower) + slack, 1), False)
+    slack = max(1e-13, 4 * epsilon())
+    shares = leading(np.append(1e-6, np.linspace(0, 1, _QUANTILES + 1)[1:]), law.lower)
+    wanted = jnp.concatenate([outside * shares + slack, (prob + outside * shares[:2] / 2) - slack])
+    quantiles, (first_end, far_end) = jnp.split(law.icdf(jnp.clip(wanted, 0, 1), False), [-2])
 
     def evenly(low: Any, high: Any, size: int) -> Any:
         return jnp.round(low + (high - low) * leading(np.linspace(0, 1, size), low))
 
+    # A table of every end that could win. Where it skips integers, it still brackets them.
+    marks = evenly(first_end - 2, quantiles[-1] + (far_end - quantiles[0]) + 1, count)
+    beyond = law.tails(marks)[1]
+
     def closer(state: Any) -> Any:
         starts = state[0]
-        left = outside * (1 + slack) + slack * prob - law.tails(starts - 1)[0]
-        ends = jnp.maximum(law.icdf(jnp.clip(left, 0, 1), True), starts)
+        left = outside + slack - law.tails(starts - 1)[0]
+        cell = (beyond[:, None] > left).sum(0)
+        low, high = (take(marks, jnp.clip(cell + i, 0, count - 1)) for i in (-1, 0))
+        ends = jnp.maximum(first_integer(lambda k: law.tails(k)[1] <= left, low, high), starts)
         spare = (left - law.tails(ends)[1]) / jnp.exp(law.log_prob(ends))
         widths = ends - starts - jnp.clip(jnp.nan_to_num(spare), 0, 1 - 1e-3)
-        best = jnp.argmin(jnp.where(left >= 0, widths, jnp.inf), 0, keepdims=True)
+        best = jnp.argmin(jnp.where(cell < count, widths, jnp.inf), 0, keepdims=True)
         start = take(starts, best)
         low = jnp.where(starts < start, starts, starts.min(0)).max(0)
         high = jnp.where(starts > start, starts, starts.max(0)).min(0)
@@ -69,5 +76,5 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     state = starts, starts[0], jnp.ones(law.shape, bool), 0
     starts, width, coarse, _ = lax.while_loop(lambda s: s[2].any() & (s[3] < 16), closer, state)
     lost = law.tails(starts - 1)[0] + law.tails(starts + width)[1]
-    start = jnp.where(lost <= lost.min(0) * (1 + slack), starts, jnp.inf).min(0)
+    start = jnp.where(lost <= lost.min(0) + slack, starts, jnp.inf).min(0)
     return jnp.stack([start, start + width]), ~coarse

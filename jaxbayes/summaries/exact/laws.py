@@ -16,6 +16,25 @@ from jaxbayes.summaries.exact import lattice, peaks, regions, shortest
 from jaxbayes.summaries.exact.grids import Edges, Grid, Law, noise, spread
 
 
+def kernel_of(d: Any) -> scalars.Kernel:
+    """A distribution's log-density, in the forms that keep their digits at large counts."""
+    # Imported on use, because the likelihoods lie above the summaries in the layout.
+    from jaxbayes.likelihoods.log_densities import log_prob
+
+    return scalars.kernel(d, log_prob)
+
+
+def _fenced(kernel: scalars.Kernel) -> scalars.Kernel:
+    """Between the integers past its bounds, a formula for counts may overflow."""
+
+    def smooth_inside(k: Any) -> Any:
+        return (k > kernel.lower - 1) & (k < kernel.upper + 1)
+
+    return dataclasses.replace(
+        kernel, log_density=lambda k: jnp.where(smooth_inside(k), kernel.log_density(k), -jnp.inf)
+    )
+
+
 class Searched(Law):
     """A law whose optima are bracketed on its grid."""
 
@@ -36,7 +55,7 @@ class Integrated(Searched):
     rivals = 3
 
     def __init__(self, kernel: scalars.Kernel) -> None:
-        self.density = density = kernel.univariate()
+        self.density = density = (_fenced(kernel) if kernel.discrete else kernel).univariate()
         self.lower, self.upper, self.shape = density.lower, density.upper, density.lower.shape
         self.discrete, self.size = density.discrete, kernel.size
         self.proper = jnp.isfinite(density.log_normalizer) & (self.lower <= self.upper)
@@ -46,7 +65,7 @@ class Integrated(Searched):
     @classmethod
     def of(cls, d: Any) -> "Integrated":
         """The law of a scalar distribution with no atoms."""
-        kernel = dataclasses.replace(scalars.kernel(d), shape=d.batch_shape)
+        kernel = dataclasses.replace(kernel_of(d), shape=d.batch_shape)
         if isinstance(d, dist.VonMises):
             kernel = dataclasses.replace(kernel, lower=d.loc - np.pi, upper=d.loc + np.pi)
         return cls(kernel)
