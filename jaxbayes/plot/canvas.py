@@ -42,7 +42,7 @@ def literal(text: Any, width: int = 48) -> str:
     return re.sub(r"[\\{}$&#^_%~<>|]", lambda match: rf"\texttt{{\char{ord(match[0])}}}", text)
 
 
-def name_axis(axis: Any, label: str, *, bins: int = 6) -> None:
+def name_axis(axis: Any, label: str, *, bins: int = 8) -> None:
     """Label an axis. A common offset or power of ten goes from its ticks into the label."""
     from jaxbayes.plot.ticks import ShortTicks
 

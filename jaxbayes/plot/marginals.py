@@ -94,8 +94,8 @@ def marginal(
     canvas.name_axis(ax.xaxis, axis_label(name, view, 48) if label is None else label)
     canvas.name_axis(ax.yaxis, "probability" if view.discrete else "density", bins=5)
     ax.axhline(0, color="0.8", linewidth=0.6, zorder=0)
-    words = [f"{canvas.percent(prob)} {kind}" for kind in ("HPD", "equal-tailed, and median")]
-    canvas.legend(ax, [shade, (bars[-1], dots[-1])], words, loc="upper right", ncols=2)
+    words = [f"{canvas.percent(prob)} {kind}" for kind in ("HPD", "equal-tailed")]
+    canvas.legend(ax, [shade, (bars[-1], dots[-1])], words, loc="upper right", ncols=2, columnspacing=1)
     return ax
 
 

@@ -70,8 +70,8 @@ def _call(summary: str, distribution: Any, levels: Any, count: int = 0) -> Any:
         )
     if atoms.are_hidden(d):
         raise ValueError(
-            f"This {type(d).__name__} has point masses that its log-density doesn't show, so it has "
-            "no exact summary. Summarise the distribution inside it, or draws from it."
+            f"This {type(d).__name__} has point masses that its log-density doesn't show, so it "
+            "has no exact summary. Summarise the distribution inside it, or draws from it."
         )
     with working_precision():
         return deliver(*_kernel(pack(d), levels, summary=summary, shape=shape, count=count))
