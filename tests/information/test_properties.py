@@ -104,7 +104,7 @@ def test_a_censored_normal_ten_sigma_out(z):
     [
         broken_power_law,
         lambda a, b: dist.NegativeBinomial2(b, a),
-        lambda a, b: dist.ZeroInflatedPoisson(a, 80 * b),
+        lambda a, b: dist.ZeroInflatedPoisson(a, 81 * b),
     ],
 )
 def test_two_derivatives_match_finite_differences(likelihood):
