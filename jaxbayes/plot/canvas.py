@@ -42,20 +42,29 @@ def literal(text: Any, width: int = 48) -> str:
     return re.sub(r"[\\{}$&#^_%~<>|]", lambda match: rf"\texttt{{\char{ord(match[0])}}}", text)
 
 
-def name_axis(axis: Any, label: str, *, bins: int = 8) -> None:
-    """Label an axis. A common offset or power of ten goes from its ticks into the label."""
+def name_axis(
+    axis: Any, name: str, label: str | None = None, *, unit: Any = None, bins: int = 8
+) -> None:
+    """Label an axis with a name and unit as plain text, or else with `label` as it stands.
+
+    A common offset or power of ten goes from the ticks into the label.
+    """
     from jaxbayes.plot.ticks import ShortTicks
 
-    axis.set_label_text(label)
+    points = axis.axes.bbox.size["xy".index(axis.axis_name)] * 72 / axis.figure.dpi
+    width = max(18, int(points / (0.5 * axis.label.get_fontsize())))
+    name = f"{name} [{unit}]" if str(unit or "") else name
+    axis.set_label_text(literal(name, width) if label is None else label)
     if axis.get_scale() == "linear":
         ticker = optional("matplotlib.ticker")
         axis.set_major_locator(ticker.MaxNLocator(bins, steps=[1, 2, 5, 10], min_n_ticks=2))
-        axis.set_major_formatter(ShortTicks())
+        axis.set_major_formatter(ShortTicks(width))
 
 
 def legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
     """A frameless legend, which also keeps labels that start with an underscore."""
-    drawn = owner.legend(handles, [" "] * len(labels), frameon=False, fontsize="small", **options)
+    options |= {"frameon": False, "fontsize": "small", "handlelength": 1.5, "columnspacing": 1}
+    drawn = owner.legend(handles, [" "] * len(labels), handletextpad=0.5, **options)
     for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(label)
 

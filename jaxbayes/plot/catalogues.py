@@ -133,14 +133,13 @@ def intervals(
         canvas.legend(ax, [*key.values()], [*key], loc="best")
 
     values, rows = (ax.xaxis, ax.yaxis) if sideways else (ax.yaxis, ax.xaxis)
-    default = canvas.literal(f"{name} [{unit}]" if str(unit or "") else name, 36)
-    canvas.name_axis(values, default if label is None else label)
+    canvas.name_axis(values, name, label, unit=unit)
     ax.margins(**{"x" if sideways else "y": 0.1})
     if names is not None:
-        rows.set_ticks(position, [canvas.literal(text, 60) for text in names])
+        rows.set_ticks(position, [canvas.literal(text, 44) for text in names])
         ax.set_ylim(size - 0.4, -0.6)
     else:
-        canvas.name_axis(rows, xlabel or ("row" if x is None else ""))
+        canvas.name_axis(rows, "row" if x is None else "", xlabel)
         rows.get_major_locator().set_params(**({"integer": True} if x is None else {}))
     return ax
 

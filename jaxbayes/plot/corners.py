@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbayes.core.arguments import as_floats, check_probability
 from jaxbayes.plot import canvas
-from jaxbayes.plot.marginals import axis_label, draw_density
+from jaxbayes.plot.marginals import draw_density
 from jaxbayes.plot.sources import Forecast, Source, listed, source
 from jaxbayes.plot.views import View, ceiling
 from jaxbayes.summaries.sets import Options
@@ -71,7 +71,7 @@ def corner(
         strict=True,
     )
     sources = [source(p, Options(axis, *w, bounds)) for p, w in zip(posteriors, pairs, strict=True)]
-    Options(bounds=bounds).check_names([name for found in sources for name in found.leaves])
+    Options(bounds=bounds).check_names([name for found in sources for name in found.names])
     names = _names(sources, names)
     limits, labels, truths = (
         _by_name(value, option, sources)
@@ -79,6 +79,7 @@ def corner(
     )
     colors, legend = _each(colors, count, "colors"), _each(legend, count, "legend")
     views = [{name: s.view(name) for name in names if name in s.entries} for s in sources]
+    units = {name: _unit(name, views) for name in names}
     panels = _panels(ax, len(names))
     # Each earlier overlay left one line on a diagonal panel at most.
     drawn = max(sum(line.get_gid() == "marginal" for line in p.lines) for p in panels.diagonal())
@@ -111,8 +112,7 @@ def corner(
             sides.append((panel.yaxis, row, panel.axhline, column == 0))
         for side, index, mark, outer in sides:
             name = names[index]
-            view = next(own[name] for own in views if name in own)
-            canvas.name_axis(side, labels.get(name, axis_label(name, view, 18)), bins=4)
+            canvas.name_axis(side, name, labels.get(name), unit=units[name], bins=4)
             side.label.set_visible(outer)
             side.set_tick_params(label1On=outer, labelsize="small", direction="in")
             if name in truths:
@@ -148,6 +148,13 @@ def _joint(panel: Any, found: Source, x: str, y: str, probs: Any, style: dict[st
     shades = [rgba(color, 0.5 * (i + 0.7) / len(levels)) for i in range(len(levels))]
     panel.contourf(*grid, density, [*levels, 2], colors=shades)
     panel.contour(*grid, density, levels, colors=[color], linewidths=0.9)
+
+
+def _unit(name: str, views: list[dict[str, View]]) -> Any:
+    units = {own[name].unit for own in views if name in own} - {None}
+    if len(units) > 1:
+        raise ValueError(f"{name} comes in the units {listed([*map(str, units)])}. Convert to one.")
+    return next(iter(units), None)
 
 
 def _panels(ax: Any, size: int) -> Any:

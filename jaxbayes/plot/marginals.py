@@ -51,7 +51,7 @@ def marginal(
     prob = one_probability(prob)
     options = Options(axis, weights, log_weights, bounds)
     found = source(posterior, options)
-    options.check_names(list(found.leaves))
+    options.check_names(found.names)
     name = found.only(name)
     view = found.view(name)
     region, (lower, median, upper) = view.region(prob), view.quantiles(prob)
@@ -91,11 +91,11 @@ def marginal(
             line.set_ydata(np.full(len(line.get_xdata()), -0.06 * row * top))
     pad = 0.5 * view.has_bars(x[0], x[-1])
     ax.set(xlim=(low - pad, high + pad), ylim=(-0.06 * (len(bars) + 1) * top, 1.25 * top))
-    canvas.name_axis(ax.xaxis, axis_label(name, view, 48) if label is None else label)
-    canvas.name_axis(ax.yaxis, "probability" if view.discrete else "density", bins=5)
+    canvas.name_axis(ax.xaxis, name, label, unit=view.unit)
+    canvas.name_axis(ax.yaxis, "probability" if view.discrete else "density", bins=6)
     ax.axhline(0, color="0.8", linewidth=0.6, zorder=0)
     words = [f"{canvas.percent(prob)} {kind}" for kind in ("HPD", "equal-tailed")]
-    canvas.legend(ax, [shade, (bars[-1], dots[-1])], words, loc="upper right", ncols=2, columnspacing=1)
+    canvas.legend(ax, [shade, (bars[-1], dots[-1])], words, loc="upper right", ncols=2)
     return ax
 
 
@@ -106,11 +106,6 @@ def draw_density(ax: Any, view: View, x: np.ndarray, density: np.ndarray, **styl
 
 def _steps(integers: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (integers[:, None] + [-0.5, 0.5]).ravel(), np.repeat(heights, 2)
-
-
-def axis_label(name: str, view: View, width: int) -> str:
-    """A parameter's name and unit, as plain text."""
-    return canvas.literal(f"{name} [{view.unit}]" if str(view.unit or "") else name, width)
 
 
 def one_probability(prob: Any) -> float:

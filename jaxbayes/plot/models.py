@@ -77,7 +77,7 @@ def prior_to_posterior(
             Options(weights=weights, bounds={name: (params[name].lower, params[name].upper)}),
         )
         view = found.view(found.only(name))
-        for key in params.keys() & found.leaves.keys():
+        for key in params.keys() & set(found.names):
             medians = [found.view(entry).quantiles(0.5)[1] for entry in found.select(key)]
             values[key] = np.reshape(medians, np.shape(params[key].init))
     values |= at or {}
@@ -123,9 +123,9 @@ def prior_to_posterior(
     if others := [key for key in params if key != name]:
         ax.set_title(canvas.literal(f"with {listed(others)} held fixed", 60), fontsize="small")
     ax.set(xlim=(low, high), ylim=(0, 1.25), yticks=[], ylabel="density (own scale)")
-    canvas.name_axis(ax.xaxis, canvas.literal(name) if label is None else label)
+    canvas.name_axis(ax.xaxis, name, label)
     words = [line.get_label() for line in handles]
-    canvas.legend(ax, handles, words, loc="upper right", ncols=len(words), columnspacing=1)
+    canvas.legend(ax, handles, words, loc="upper right", ncols=len(words))
     return ax
 
 
@@ -256,9 +256,7 @@ def jeffreys(
         ax.figure.colorbar(bands, ax=ax, label=r"$\log_{10}$ Jeffreys prior (relative)")
     for side, (name, pair) in zip("xy", ends.items(), strict=False):
         ax.set(**{f"{side}lim": pair})
-        canvas.name_axis(
-            getattr(ax, f"{side}axis"), (labels or {}).get(name, canvas.literal(name, 36))
-        )
+        canvas.name_axis(getattr(ax, f"{side}axis"), name, (labels or {}).get(name))
     return ax
 
 

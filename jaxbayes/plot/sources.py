@@ -1,5 +1,6 @@
 """Posteriors, draws, distributions and Fisher matrices, behind one interface."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,7 @@ from jaxbayes.summaries import Contours, hpd_levels
 from jaxbayes.summaries.inputs import Draws, map_draws
 from jaxbayes.summaries.sets import Options, Sets, by_name
 
-_DRAWS = 200_000
+_DRAWS, _MOST_NUMBERS = 100_000, 10**7
 _CHAINS_HINT = " If the draws are shaped (chain, draw, ...), pass axis=(0, 1)."
 
 
@@ -27,22 +28,21 @@ class Source:
         entries: For each scalar's name, the parameter that holds it and its index there.
     """
 
-    def __init__(self, samples: Any, options: Options) -> None:
-        self.leaves: dict[str, Any] = {}
-        map_draws(self.leaves.__setitem__, samples)
-        self.options = options
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.names = list(shapes)
         self.entries = {
             name + (f"[{','.join(map(str, index))}]" if index else ""): (name, index)
-            for name in self.leaves
-            for index in np.ndindex(self.shape(name))
+            for name, shape in shapes.items()
+            for index in np.ndindex(shape)
         }
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        """The shape of one value of a parameter."""
-        leaf = self.leaves[name]
-        if not isinstance(leaf, Draws):
-            return leaf.batch_shape + leaf.event_shape
-        return tuple(np.delete(leaf.values.shape, self._sets(name).axes))
+    def view(self, entry: str) -> View:
+        """The marginal of one scalar."""
+        raise NotImplementedError
+
+    def contours(self, x: str, y: str, probs: np.ndarray) -> Contours:
+        """The joint density of two scalars, and its levels."""
+        raise NotImplementedError
 
     def select(self, name: str) -> list[str]:
         """The scalars that a name stands for: itself, or its entries."""
@@ -58,8 +58,17 @@ class Source:
             )
         return found[0]
 
+
+class Sampled(Source):
+    """Any container of draws, or of distributions."""
+
+    def __init__(self, samples: Any, options: Options) -> None:
+        self.leaves: dict[str, Any] = {}
+        map_draws(self.leaves.__setitem__, samples)
+        self.options = options
+        super().__init__({name: self._shape(name) for name in self.leaves})
+
     def view(self, entry: str) -> View:
-        """The marginal of one scalar."""
         name, index = self.entries[entry]
         if isinstance(self.leaves[name], Draws):
             return self._complete(entry)[0]
@@ -69,12 +78,17 @@ class Source:
         return exact_view(self.leaves[name])
 
     def contours(self, x: str, y: str, probs: np.ndarray) -> Contours:
-        """The joint density of two scalars, and its levels."""
         if not all(isinstance(self.leaves[self.entries[e][0]], Draws) for e in (x, y)):
             raise TypeError("A corner plot needs a posterior or draws, not separate distributions.")
         a, b = self._complete(x, y)
         bounds = a.bounds, b.bounds
         return hpd_levels(a.subject, b.subject, probs, weights=a.options["weights"], bounds=bounds)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        leaf = self.leaves[name]
+        if not isinstance(leaf, Draws):
+            return leaf.batch_shape + leaf.event_shape
+        return tuple(np.delete(leaf.values.shape, self._sets(name).axes))
 
     def _sets(self, name: str) -> Sets:
         return Sets(name, self.leaves[name], self.options)
@@ -117,14 +131,22 @@ class Source:
 class Posterior(Source):
     """A posterior with exact marginals. Its joint density comes from draws with a fixed key."""
 
-    def __init__(self, posterior: Any, options: Options) -> None:
-        draws = posterior.sample(jax.random.key(0), _DRAWS // math.isqrt(_size(posterior)))
-        super().__init__({name: draws[name] for name in posterior.bounds}, options)
+    def __init__(self, posterior: Any) -> None:
+        super().__init__({name: np.shape(posterior.bounds[name][0]) for name in posterior.names})
         self.posterior = posterior
 
     def view(self, entry: str) -> View:
         name, index = self.entries[entry]
-        return super().view(entry) if index else exact_view(self.posterior.marginal(name))
+        return self._drawn.view(entry) if index else exact_view(self.posterior.marginal(name))
+
+    def contours(self, x: str, y: str, probs: np.ndarray) -> Contours:
+        return self._drawn.contours(x, y, probs)
+
+    @functools.cached_property
+    def _drawn(self) -> Sampled:
+        size = min(_DRAWS, _MOST_NUMBERS // len(self.entries))
+        draws = self.posterior.sample(jax.random.key(0), size)
+        return Sampled(draws, Options(bounds=self.posterior.bounds))
 
 
 class Forecast(Source):
@@ -134,7 +156,7 @@ class Forecast(Source):
         if np.ndim(info.matrix) != 2:
             raise ValueError(f"Pass one Fisher matrix, not a batch of shape {info.matrix.shape}.")
         self.entries = {name: (name.partition("[")[0], (i,)) for i, name in enumerate(info.names)}
-        self.leaves = dict.fromkeys(name for name, _ in self.entries.values())
+        self.names = list(dict.fromkeys(name for name, _ in self.entries.values()))
         self.mean, self.covariance = (np.asarray(x, float) for x in (info.point, info.covariance()))
         self.options = options
 
@@ -162,13 +184,15 @@ def source(posterior: Any, options: Options) -> Source:
     if isinstance(posterior, Fisher):
         return Forecast(posterior, options)
     if not is_posterior(posterior):
-        return Source(posterior, options)
+        return Sampled(posterior, options)
     if options.weights is not None or options.log_weights is not None:
         raise ValueError("weights apply to bare draws. A posterior has its own.")
-    own = Options(bounds=dict(posterior.bounds))
+    if np.ndim(posterior.status):
+        raise ValueError("This is a stack of posteriors. Pass one of them, or use plot.intervals.")
     if hasattr(posterior, "marginal"):
-        return Posterior(posterior, own)
-    return Source(posterior, own._replace(log_weights=getattr(posterior, "log_weights", None)))
+        return Posterior(posterior)
+    draws = {name: posterior.draws[name] for name in posterior.names}
+    return Sampled(draws, Options((0, 1), None, posterior.log_weights, posterior.bounds))
 
 
 def is_posterior(value: Any) -> bool:
@@ -186,7 +210,3 @@ def exact_view(d: Any) -> View:
 def listed(names: Any) -> str:
     """Names for a message."""
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
-def _size(posterior: Any) -> int:
-    return sum(np.size(lower) for lower, _ in posterior.bounds.values())

@@ -1,6 +1,7 @@
 """Short tick labels for any units. Importing this module imports matplotlib."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ class ShortTicks(Formatter):
     The data keep their own coordinates, so more can be drawn on the same axes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self.width = width
         self.offset, self.exponent, self.decimals = 0.0, 0, 0
         self.name = self.written = ""
 
@@ -39,13 +41,20 @@ class ShortTicks(Formatter):
             self.name = axis.get_label_text()
         label = self.name
         if self.offset:
-            label += " $-$ " if self.offset > 0 else " $+$ "
-            label += f"{abs(self.offset):.15g}"
+            label = self._joined(
+                label, f"${'-' if self.offset > 0 else '+'}$ {abs(self.offset):.15g}"
+            )
         if self.exponent:
             label = f"({label})" if self.offset else label
-            label += f" / $10^{{{self.exponent}}}$"
+            label = self._joined(label, f"/ $10^{{{self.exponent}}}$")
         axis.label.set_text(label)
         self.written = label
+
+    def _joined(self, label: str, suffix: str) -> str:
+        """The suffix goes on a new line if the letters that show would pass `width`."""
+        line = label.rpartition("\n")[2] + suffix
+        shown = re.sub(r"\\[a-zA-Z]+|[\\${}^]", "", line)
+        return label + ("\n" if len(shown) > self.width else " ") + suffix
 
     def __call__(self, x: float, pos: Any = None) -> str:
         return self.fix_minus(f"{(x - self.offset) / 10.0**self.exponent:z.{self.decimals}f}")

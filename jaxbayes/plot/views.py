@@ -82,7 +82,7 @@ class View:
         if not self.is_exact:
             grid, density = self._estimate
             x = np.union1d(x, grid[(grid > low) & (grid < high)])
-            return x, np.interp(x, grid, density, left=0, right=0)
+            return x, _averaged(x, grid, density)
         # Quantiles find narrow peaks. A density may be undefined on a bound, or an atom.
         inner = quantile(self.subject, (np.arange(_POINTS // 2) + 0.5) / (_POINTS // 2))
         nudge = max(1e-9 * (high - low), 2 * np.spacing(max(abs(low), abs(high))))
@@ -103,6 +103,21 @@ class View:
     def _density(self, x: np.ndarray) -> np.ndarray:
         with working_precision():
             return np.asarray(_density(pack(self.subject), x.astype(int) if self.discrete else x))
+
+
+def _averaged(x: np.ndarray, grid: np.ndarray, density: np.ndarray) -> np.ndarray:
+    """The mean density around each x, over too little range and mass to blunt a real peak.
+
+    The estimate's finest cells hold a few draws each, and would show as whiskers.
+    """
+    fine = np.union1d(grid, x[(x > grid[0]) & (x < grid[-1])])
+    heights = np.interp(fine, grid, density)
+    mass = np.append(0, np.cumsum(np.diff(fine) * (heights[1:] + heights[:-1]) / 2))
+    reach = 1 / np.maximum(60 / (x[-1] - x[0]), 40 * np.interp(x, grid, density))
+    ends = np.clip([x - reach, x + reach], grid[0], grid[-1])
+    inside = (x >= grid[0]) & (x <= grid[-1]) & (ends[1] > ends[0])
+    held = np.diff(np.interp(ends, fine, mass), axis=0)[0]
+    return np.divide(held, ends[1] - ends[0], out=np.zeros_like(x), where=inside)
 
 
 @compiled

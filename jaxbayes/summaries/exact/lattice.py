@@ -75,6 +75,7 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     starts = jnp.concatenate([evenly(quantiles[0], quantiles[-1], count), quantiles])
     state = starts, starts[0], jnp.ones(law.shape, bool), 0
     starts, width, coarse, _ = lax.while_loop(lambda s: s[2].any() & (s[3] < 16), closer, state)
-    lost = law.tails(starts - 1)[0] + law.tails(starts + width)[1]
+    below, above = law.tails(jnp.concatenate([starts - 1, starts + width]))
+    lost = below[: len(starts)] + above[len(starts) :]
     start = jnp.where(lost <= lost.min(0) + slack, starts, jnp.inf).min(0)
     return jnp.stack([start, start + width]), ~coarse
