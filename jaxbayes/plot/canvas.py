@@ -31,7 +31,8 @@ def axes(ax: Any, size: tuple[float, float] = (5.0, 3.2)) -> Any:
 
 def literal(text: Any, width: int = 48) -> str:
     """A name, wrapped, in the form that matplotlib draws letter for letter."""
-    lines, line = [], ""
+    lines: list[str] = []
+    line = ""
     for word in re.findall(r"[^ _.]*[ _.]?", str(text)):
         if line and len(line + word.rstrip()) > width:
             lines, line = [*lines, line], ""

@@ -149,7 +149,7 @@ def _summarised(results: Any, name: Any, prob: float, bounds: Any, options: dict
     if is_posterior(results):
         name = _one(results.bounds, name)
         return name, results.hpd(prob)[name], results.median()[name], results.bounds[name]
-    named = {name or "value": results} if isinstance(results, Interval) else results
+    named: Any = {name or "value": results} if isinstance(results, Interval) else results
     if isinstance(named, dict) and any(isinstance(leaf, Interval) for leaf in named.values()):
         name = _one(named, name)
         return name, named[name], None, by_name(bounds, name) or (0, None)

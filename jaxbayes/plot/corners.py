@@ -70,7 +70,10 @@ def corner(
         ),
         strict=True,
     )
-    sources = [source(p, Options(axis, *w, bounds)) for p, w in zip(posteriors, pairs, strict=True)]
+    sources = [
+        source(p, Options(axis, w, log_w, bounds))
+        for p, (w, log_w) in zip(posteriors, pairs, strict=True)
+    ]
     Options(bounds=bounds).check_names([name for found in sources for name in found.names])
     names = _names(sources, names)
     limits, labels, truths = (
@@ -202,7 +205,7 @@ def _by_name(values: Any, option: str, sources: list[Source]) -> Mapping[str, An
         return {}
     if not isinstance(values, Mapping):
         raise TypeError(f"{option} must be a dict by parameter name, not {values!r:.60}.")
-    result = {}
+    result: dict[str, Any] = {}
     for name, value in values.items():
         entries = next(filter(None, (found.select(name) for found in sources)), [])
         if not entries:

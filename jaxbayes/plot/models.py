@@ -216,9 +216,8 @@ def jeffreys(
         raise ValueError("limits must be positive on logarithmic axes.")
     # The ends are left out, because the information is often infinite on a bound.
     size = _POINTS // 2 if len(ends) == 1 else _SIDE
-    grids = [
-        (np.geomspace if log else np.linspace)(*pair, 2 * size + 1)[1::2] for pair in ends.values()
-    ]
+    spaced: Any = np.geomspace if log else np.linspace
+    grids = [spaced(*pair, 2 * size + 1)[1::2] for pair in ends.values()]
     points = dict(zip(ends, (grid.ravel() for grid in np.meshgrid(*grids)), strict=True))
     held = {name: value for name, value in (at or {}).items() if name not in ends}
 

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.integrate import cumulative_trapezoid
 
 import jaxbayes as jb
 from jaxbayes import plot
@@ -56,7 +57,7 @@ def test_weights_and_bounds_reach_the_curve():
     ax = plot.marginal(draws, axis=(0, 1), log_weights=-draws, bounds=(0, None))
     x, density = ax.lines[0].get_data()
     assert ax.get_xlim()[0] == shaded(ax)[0, 0] == 0
-    assert_allclose(density, np.exp(-x), atol=0.03)
+    assert_allclose(cumulative_trapezoid(density, x, initial=0), stats.expon.cdf(x), atol=0.01)
 
 
 def test_integers_are_counted():

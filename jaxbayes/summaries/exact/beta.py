@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import ndtri
+from jax.scipy.special import logit, ndtri
 
 from jaxbayes.core import roots
 from jaxbayes.core.mesh import leading
@@ -83,16 +83,26 @@ class Beta(Law):
     def _quantile(self, q: Any, upper_tail: Any, active: Any = True) -> Any:
         right, tail = (q > 0.5) ^ upper_tail, jnp.where(q > 0.5, 1 - q, q)
         p, sign = jnp.where(tail > 0, tail, 0.5), jnp.where(right, -1, 1)
+        tiny = float(np.finfo(float_type()).tiny)
 
         def excess(x: Any) -> tuple[Any, Any]:
             mass = jnp.where(right, *self.tails(x)[::-1])
-            value = jnp.where(active, sign * jnp.log(mass / p), 0)
-            return value, jnp.exp(self.log_prob(x)) / mass
+            return jnp.where(active, sign * jnp.log(mass / p), 0), mass
+
+        def halley(t: Any) -> tuple[Any, Any]:
+            # In the logit, the log of either tail is concave, and straight far out.
+            x = jax.nn.sigmoid(t)
+            (value, mass), (front, gap) = excess(x), self._log_front(x)
+            slope = jnp.exp(front) / mass
+            slope *= jnp.clip(1 - value * (gap / slope - sign) / 2, 0.5, 2)
+            # The last step triples the digits, so the scale tells the search to stop a step early.
+            return value * epsilon() ** 0.65, slope * epsilon() ** 0.65
 
         start = self._guess(sign * ndtri(lax.stop_gradient(p)))
-        x = roots.newton(excess, jnp.zeros_like(start), jnp.ones_like(start), start)
+        low, high = (jnp.full_like(start, np.log(end)) for end in (tiny, 4 / epsilon()))
+        x = jax.nn.sigmoid(roots.newton(halley, low, high, logit(start)))
         # A quantile that rounds to a bound stays there.
-        moves = (x > np.finfo(x.dtype).tiny / epsilon()) & (x < 1 - epsilon()) & active
+        moves = (x > tiny / epsilon()) & (x < 1 - epsilon()) & active
         safe = lax.stop_gradient(jnp.where(moves, x, start))
         scale = roots.implicit(
             lambda scale: excess(safe * scale)[0] + ~moves * scale, jnp.ones_like(x)

@@ -23,7 +23,8 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     grid = law.grid()
     widths, ends, held = _candidates(grid, law.edges(grid), lax.stop_gradient(1 - prob), law.rivals)
     if law.rivals == 1:
-        return polish(law, *_picked(jnp.argmin(widths, 0), ends, held), prob)
+        ends, held = _picked(jnp.argmin(widths, 0), ends, held)
+        return polish(law, ends, held, prob)
     hopeful = widths <= 1.5 * widths.min(0)
     found, now_held, settled = _newton(law, ends, held, 1 - prob, hopeful)
     exact = jnp.where(settled, found[1] - found[0], jnp.inf)
