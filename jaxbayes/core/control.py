@@ -63,9 +63,14 @@ def specialize(kernel: Callable[..., T], fixed: Any, *examples: Any) -> Callable
     """`kernel(fixed, *args)` as a function of `args`, for calling many times."""
     if not is_eager():
         return hoist(functools.partial(kernel, fixed), *examples)
+    run = flat_kernel(kernel, fixed)
+    return lambda *args: fetch(run(*args))
+
+
+def flat_kernel(kernel: Callable[..., T], fixed: Any) -> Callable[..., T]:
+    """The compiled `kernel(fixed, *args)`, with `fixed` flattened and on the device already."""
     leaves, tree = jax.tree.flatten(fixed)
-    run, leaves = _flat(kernel, tree), jax.device_put(leaves)
-    return lambda *args: fetch(run(leaves, *args))
+    return functools.partial(_flat(kernel, tree), jax.device_put(leaves) if is_eager() else leaves)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,5 +2,7 @@
 
 from jaxbayes.inference import conjugate
 from jaxbayes.inference.fits import Fit, fit_map, fit_mle
+from jaxbayes.inference.posterior import Posterior
+from jaxbayes.inference.sampling import SampledPosterior, sample
 
-__all__ = ["Fit", "conjugate", "fit_map", "fit_mle"]
+__all__ = ["Fit", "Posterior", "SampledPosterior", "conjugate", "fit_map", "fit_mle", "sample"]

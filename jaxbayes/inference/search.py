@@ -69,6 +69,9 @@ class _State(NamedTuple):
     peak: Peak
     rounds: Any
     stalls: Array
+    """Rounds since the last gain."""
+    failures: Array
+    """Those among them in which the optimizer tried to move."""
     best_height: Array
     best_slope: Array
     damping: Array
@@ -134,9 +137,8 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
             return state._replace(peak=state.peak._replace(anchor=anchor, steps=peak.steps + taken))
 
         zero = xp.zeros((), first.anchor.dtype)
-        state = _State(
-            first, 0, np.int32(0), zero - xp.inf, zero + xp.inf, zero + 1, zero, np.False_
-        )
+        none = np.int32(0)
+        state = _State(first, 0, none, none, zero - xp.inf, zero + xp.inf, zero + 1, zero, np.True_)
         return while_loop(lambda s: ~s.peak.finished & (s.rounds < _ROUNDS), one_round, state).peak
 
     return climb
@@ -228,9 +230,10 @@ def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Arra
     slope = xp.linalg.norm(xp.where(survey.pinned, 0, gradient) @ frame)
     higher = height - state.best_height > 1e-12 + 16 * epsilon() * xp.abs(height)
     stalls = xp.where(higher | (slope < state.best_slope / 2) & settled, 0, state.stalls + 1)
+    failures = xp.where(stalls == 0, 0, state.failures + ~state.waited)
     saddle = xp.min(values) < -0.01
-    finished = settled & ~saddle & ((slope < tolerance) | (stalls >= 2))
-    finished |= (stalls >= 16) | (height == -xp.inf) & (state.rounds == 0)
+    finished = settled & ~saddle & ((slope < tolerance) | (failures >= 2))
+    finished |= (stalls >= 24) | (height == -xp.inf) & (state.rounds == 0)
     # Probes that proved far too long say little. Measure again before moving.
     waited = (xp.max(scales) > 30) & ((state.rounds < 6) | ~state.waited)
     peak = peak._replace(
@@ -247,5 +250,7 @@ def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Arra
     best_slope = xp.where(
         higher, slope, xp.where(settled, xp.minimum(slope, state.best_slope), state.best_slope)
     )
-    state = _State(peak, state.rounds + 1, stalls, best_height, best_slope, damping, growth, waited)
+    state = _State(
+        peak, state.rounds + 1, stalls, failures, best_height, best_slope, damping, growth, waited
+    )
     return state, (saddle * vectors[:, xp.argmin(values)]).astype(frame.dtype)

@@ -1,14 +1,16 @@
 """A problem's log-density in unconstrained coordinates, and the checks before any work on it."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.control import fetch
-from jaxbayes.core.precision import is_eager
+from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.precision import is_eager, xp
 from jaxbayes.core.programs import hoist
 from jaxbayes.core.status import Finding, Status, fault, report
 from jaxbayes.inference.search import Peak
@@ -35,6 +37,36 @@ def no_gradient(peak: Peak) -> Finding:
         "NaN, and the likelihood and prior for a root or a logarithm of 0."
     )
     return fault(Status.INVALID_INPUT, peak.height == -np.inf, message)
+
+
+def values_at(here: Coordinates, u: Array) -> dict[str, Array]:
+    """The parameters at many `u`, which lie along its leading axes."""
+    entries, slots = here.axes(u), here.layout.slots
+    if here.structures:
+        values = fetch(_values(here, entries.reshape(-1, entries.shape[-1])))
+    else:
+        values = {k: x.T for k, x in here.layout.split(entries.reshape(-1, u.shape[-1]).T).items()}
+    return {slot.name: values[slot.name].reshape(u.shape[:-1] + slot.shape) for slot in slots}
+
+
+_values = jax.jit(jax.vmap(Coordinates.values, (None, 0)))
+
+
+def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
+    """The fields that every posterior has, from the tail exponents of each entry and side."""
+    limits = xp.stack([here.axes.lower, here.axes.upper], 1)
+    exponents = xp.where(xp.isinf(limits), constant(exponents), np.inf).astype(limits.dtype)
+    parts = here.layout.split(xp.concatenate([limits, exponents], 1))
+    bounds, tails = {}, {}
+    for slot in here.layout.slots:
+        part = parts[slot.name]
+        if slot.name in here.structures:
+            simplex = slot.tie == "sums to one"
+            row = [0, 1, np.inf, np.inf] if simplex else [-np.inf, np.inf, np.inf, np.inf]
+            part = xp.tile(xp.asarray(row, limits.dtype), (math.prod(slot.shape), 1))
+        columns = [column.reshape(slot.shape) for column in part.T]
+        bounds[slot.name], tails[slot.name] = tuple(columns[:2]), tuple(columns[2:])
+    return {"names": here.layout.names, "bounds": bounds, "tails": tails}
 
 
 def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:

@@ -1,0 +1,92 @@
+"""Climbs that start far from the peak, made only when the draws or the scan give cause.
+
+A tail may follow a ridge that no axis does. With one entry frozen far out and the others at their
+best, Laplace's method gives its marginal density there.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxbayes.core import linalg
+from jaxbayes.core.control import choose, constant, while_loop
+from jaxbayes.core.precision import epsilon, xp
+from jaxbayes.core.status import Finding, Status, doubt
+from jaxbayes.inference.peaks import ROUGH
+from jaxbayes.inference.scouting import Scan, Tails, deepest, tail_offsets
+from jaxbayes.inference.search import Peak, searcher, unexplored
+from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.problem import Problem
+
+_MOST_ENTRIES = 3
+_SLACK = 0.05
+"""How far an exponent from Laplace's method may be off."""
+
+
+class Report(NamedTuple):
+    """The tails that were measured (NaN for the rest), and the doubt about a second peak."""
+
+    tails: Tails
+    finding: Finding
+
+
+def explore(
+    problem: Problem, here: Coordinates, peak: Peak, sigma: Array, scanned: Scan, suspicion: Array
+) -> Report:
+    """Follow the tails with the most `suspicion` (entry, side) above 0, and the best bump."""
+    problem, here = constant((problem, here))
+    axes, size = here.axes, len(sigma)
+    folds = xp.minimum(deepest(axes) / 1.5, 20 if epsilon() < 1e-10 else 8)[..., None]
+    folds = xp.where(axes.has_bound[:, None, None], 1, 0.7) * folds * np.array([0.5, 1])
+    folds = folds.astype(sigma.dtype)
+    chosen = xp.argsort(-suspicion.ravel())[: 2 * _MOST_ENTRIES]
+    frozen = xp.repeat(xp.arange(size) == (chosen // 2)[:, None], 2, axis=0)
+    moves = frozen * tail_offsets(axes, sigma, folds).reshape(-1, 2)[chosen].reshape(-1, 1)
+    bump, bumpy = scanned.best_bump()
+    anchors = axes(xp.concatenate([moves, bump[None]]))
+    frozen = xp.concatenate([frozen, xp.zeros((1, size), bool)])
+    wanted = xp.append(xp.repeat(suspicion.ravel()[chosen] > 0, 2), bumpy & peak.is_summit)
+    masses, last = _climb_all(problem, here, anchors, frozen, wanted)
+
+    place = (xp.arange(2 * size)[:, None] == chosen)[..., None]
+    found = xp.where(place, masses[:-1].reshape(-1, 2), 0).sum(1).reshape(size, 2, 2)
+    found = xp.where(place.any(1).reshape(size, 2, 1), found, np.nan)
+    found += xp.where(axes.has_bound[:, None, None], 0, folds + xp.log(sigma)[:, None, None])
+    exponent = (found[..., 0] - found[..., 1]) / folds[..., 0] - _SLACK
+    level = xp.where(peak.is_summit, found[..., 1] - _log_mass(peak), 0)
+
+    apart = xp.abs(axes.inverse(last.anchor)) / sigma
+    rival = wanted[-1] & (xp.max(apart) > 3) & (masses[-1] > _log_mass(peak) - 6)
+    message = (
+        "The posterior has another peak, near $names = $value, with a share of the mass that this "
+        "result may miss. Choose one with bounds, or use jb.integrate, for up to 3 parameters."
+    )
+    farthest = rival & (apart == xp.max(apart))
+    labels = problem.layout.labels
+    finding = doubt(Status.NOT_CONVERGED, farthest, message, labels=labels, value=last.anchor)
+    return Report(Tails(exponent, level), finding)
+
+
+def _log_mass(peak: Peak) -> Array:
+    """The log of Laplace's estimate of the integral, up to powers of 2 pi. Frozen axes add 0."""
+    return peak.height + xp.sum(xp.log(xp.abs(xp.diagonal(linalg.triangular(peak.frame)))))
+
+
+def _climb_all(
+    problem: Problem, here: Coordinates, anchors: Array, frozen: Array, wanted: Array
+) -> tuple[Array, Peak]:
+    """The log mass found from each wanted anchor (NaN if none), and the last climb's peak."""
+    climb, places = searcher(problem, here), xp.arange(len(wanted))
+
+    def one(state: Any) -> Any:
+        waiting, masses, _ = state
+        index = xp.argmax(waiting)
+        peak = climb(unexplored(anchors[index]), 1, ROUGH, frozen[index])
+        mass = choose(peak.is_summit, _log_mass(peak), np.nan * peak.height)
+        return waiting & (places != index), xp.where(places == index, mass, masses), peak
+
+    state = wanted, xp.full(len(wanted), np.nan, anchors.dtype), unexplored(anchors[0])
+    _, masses, last = while_loop(lambda state: xp.any(state[0]), one, state)
+    return masses, jax.tree.map(xp.asarray, last)

@@ -1,0 +1,1 @@
+"""Hand a posterior to ArviZ."""

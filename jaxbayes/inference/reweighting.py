@@ -1,0 +1,1 @@
+"""Change the prior of a sampled posterior, by importance weights."""

@@ -1,0 +1,317 @@
+"""`sample`: a posterior by NUTS, with its checks."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbayes import summaries
+from jaxbayes.core import linalg
+from jaxbayes.core.arguments import as_key, check_count, check_probability
+from jaxbayes.core.compiling import checked
+from jaxbayes.core.control import choose, fetch, while_loop
+from jaxbayes.core.precision import is_eager, working_precision, xp
+from jaxbayes.core.progress import progress_bar
+from jaxbayes.core.status import Finding, Status, doubt, report
+from jaxbayes.inference import scouting
+from jaxbayes.inference.chains import STATS, Sampler, Tuning, run_chains
+from jaxbayes.inference.expeditions import explore
+from jaxbayes.inference.peaks import find_peak
+from jaxbayes.inference.posterior import Posterior, Source, result_type
+from jaxbayes.inference.rounding import rounding_findings
+from jaxbayes.inference.search import unexplored
+from jaxbayes.inference.target import by_parameter, no_gradient, prepare, values_at
+from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.model import Model, require_data, require_model
+from jaxbayes.modeling.problem import Problem
+from jaxbayes.summaries.diagnostics import rhat_and_ess
+from jaxbayes.summaries.tails import pareto_k, tail_length
+
+_MOST_DENSE = 200
+"""Beyond this many entries there is no search for the peak, and the metric is diagonal."""
+_SHORT_WARMUP, _LONG_WARMUP = 200, 1000
+_FIRST_TARGET, _CAREFUL_TARGET = 0.85, 0.98
+
+
+@result_type
+class SampledPosterior(Posterior):
+    """A posterior held as draws. It has the methods of `Posterior`.
+
+    Attributes:
+        draws: Each parameter's draws, shaped (chain, draw, ...).
+        stats: For each draw: `diverging`, `lp`, `energy`, `step_size`, `n_steps` and
+            `acceptance_rate`.
+        log_weights: The draws' log weights after `reweight`, and otherwise None.
+        pareto_k: The Pareto k of those weights.
+    """
+
+    draws: dict[str, Any]
+    stats: dict[str, Any]
+    log_weights: Any = None
+    pareto_k: Any = None
+
+    def reweight(self, prior: Any, **options: Any) -> "SampledPosterior":
+        """The posterior under another prior, by importance weights on these draws."""
+        from jaxbayes.inference.reweighting import reweight
+
+        return reweight(self, prior, **options)
+
+    def summary(self, prob: Any = 0.95) -> summaries.Summary:
+        """The table of all parameters, with the diagnostics of the chains."""
+        if np.ndim(self.status):
+            return super().summary(prob)
+        draws = {name: self.draws[name] for name in self.names}
+        table = summaries.summary(
+            draws, prob, log_weights=self.log_weights, group_by_chain=True, bounds=self.bounds
+        )
+        rows = {k: table[k]._replace(mean=m, std=s) for k, (m, s) in self._existing_moments()}
+        return summaries.Summary(rows, prob, self.bounds)
+
+    def _marginal(self, name: str) -> tuple[Any, dict[str, Any]]:
+        return self.draws[name], {"axis": (0, 1), "log_weights": self.log_weights}
+
+    def _moments(self, name: str) -> tuple[Any, Any]:
+        return moments_of(self.draws[name], self.log_weights)
+
+
+def moments_of(draws: Any, log_weights: Any = None) -> tuple[Any, Any]:
+    """The mean and standard deviation of draws shaped (chain, draw, ...)."""
+    draws = xp.asarray(draws)
+    count = draws.shape[0] * draws.shape[1]
+    weights = (
+        xp.ones(count, draws.dtype)
+        if log_weights is None
+        else xp.exp(xp.asarray(log_weights) - log_weights.max()).ravel()
+    )
+    weights, flat = weights / weights.sum(), draws.reshape(count, -1)
+    mean = flat[0] + weights @ (flat - flat[0])
+    std = linalg.row_norms((flat - mean).T * xp.sqrt(weights))
+    std *= (count / max(count - 1, 1)) ** 0.5 if log_weights is None else 1
+    return mean.reshape(draws.shape[2:]), std.reshape(draws.shape[2:])
+
+
+def sample(
+    key: Array,
+    model: Model,
+    data: Any,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    init: Mapping[str, Any] | None = None,
+    num_chains: int = 4,
+    num_samples: int = 1000,
+    num_warmup: int | None = None,
+    target_accept_prob: float | None = None,
+    max_tree_depth: int = 10,
+    progress: bool | None = None,
+    dtype: Any = None,
+) -> SampledPosterior:
+    r"""Draw from $p(\theta \mid x) \propto p(x \mid \theta)\, p(\theta)$ with numpyro's NUTS.
+
+    The chains start about the posterior's peak, in coordinates whitened by its width there
+    (Hoffman and Gelman 2014). If they diverge or disagree, they are run once more, with a longer
+    warm-up and shorter steps. What is still wrong then sets the status.
+
+    Args:
+        key: A random key.
+        model: The model.
+        data: The observed values, or a dict of them by block.
+        inputs: The likelihood's other arguments.
+        init: Values that replace some or all of the `Param`s' rough ones.
+        num_chains: The number of chains.
+        num_samples: The draws kept from each.
+        num_warmup: The steps before those. By default 200, or 1000 if there is no clear peak.
+        target_accept_prob: What the step size aims at. By default 0.85, and 0.98 in a second run.
+            If it is given there is no second run.
+        max_tree_depth: A draw takes at most 2 to this power of gradients.
+        progress: Whether to show a bar. By default, only on a terminal or in a notebook.
+        dtype: `jnp.float32` opts out of the float64 of an eager call.
+
+    Examples:
+        >>> params = {"rate": jb.Param(1.0, lower=0)}
+        >>> model = jb.Model(lambda rate: dist.Poisson(rate), params, jb.priors.jeffreys())
+        >>> print(jb.sample(jax.random.key(0), model, 100).mean()["rate"].round(-1))
+        100.0
+    """
+    sampler = Sampler(
+        check_count(num_chains, "num_chains"),
+        check_count(num_samples, "num_samples"),
+        check_count(max_tree_depth, "max_tree_depth"),
+    )
+    warmup = -1 if num_warmup is None else check_count(num_warmup, "num_warmup", minimum=0)
+    if target_accept_prob is not None:
+        check_probability(target_accept_prob, "target_accept_prob")
+    with working_precision(dtype):
+        key, problem = as_key(key), require_model(model).bind(require_data(data), inputs, init=init)
+        posterior = _sample(key, problem, warmup, target_accept_prob, sampler, progress)
+    return posterior._ordered(Source(model, data, inputs))
+
+
+@checked("sampler", "progress", on_host=True)
+def _sample(
+    key: Array, problem: Problem, warmup: Any, target: Any, sampler: Sampler, progress: Any
+) -> tuple[SampledPosterior, list[Finding]]:
+    problem = problem if is_eager() else _without_derivative(problem)
+    start, findings = prepare(problem)
+    dense = problem.layout.size <= _MOST_DENSE
+    peak = find_peak(problem, start) if dense else unexplored(start.axes.anchor[:1])
+    # A funnel has no peak. The rough values then stand in, and the warm-up does the rest.
+    here, frame = start, xp.ones_like(start.axes.anchor)
+    if dense:
+        here, frame = choose(
+            peak.is_summit, (start.at(peak.anchor), peak.frame), (start, xp.diag(frame))
+        )
+        findings.append(no_gradient(peak))
+    scan = scouting.scan(problem, here, frame)
+    if is_eager():
+        early = findings + scouting.improper_findings(problem, here.axes, scan.tails)
+        report([finding for finding in early if finding.fatal])
+
+    u, stats, rhat, ess = _draw(
+        key, problem, here, frame, peak.is_summit, warmup, target, sampler, progress
+    )
+    draws, diverging = values_at(here, u), stats[..., STATS.index("diverging")] > 0
+    mixing = _mixing_findings(problem.layout.labels, diverging, rhat, ess)
+    tails = _tails_of_draws(here.axes(u))
+    if dense:
+        sigma = linalg.row_norms(frame)
+        troubled = ~peak.is_summit | xp.any(diverging) | xp.any(mixing[1].found)
+        heavy = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1)) * (tails.exponent < 3.5)
+        wander = xp.nan_to_num(u.std((0, 1)) / sigma * rhat, nan=1)[:, None]
+        far = explore(
+            problem, here, peak, sigma, scan, troubled * wander + 1e6 * heavy / tails.exponent
+        )
+        measured = ~xp.isnan(far.tails.exponent)
+        tails = scouting.Tails(
+            *(xp.where(measured, a, b) for a, b in zip(far.tails, tails.fallback(), strict=True))
+        )
+        mixing += [far.finding, *scouting.trap_findings(problem, here, frame, scan.vanishes)]
+        findings += rounding_findings(problem, start, peak, xp.isfinite(sigma) & peak.is_summit)
+    else:
+        tails = tails.fallback()
+    tails = scouting.heavier(tails, scan.tails)
+    findings += scouting.improper_findings(problem, here.axes, tails) + mixing
+    named = dict(zip(STATS, xp.moveaxis(stats, -1, 0), strict=True))
+    named |= {"diverging": diverging, "n_steps": named["n_steps"].astype(np.int32)}
+    posterior = SampledPosterior(
+        status=np.int32(0), draws=draws, stats=named, **by_parameter(here, tails.exponent)
+    )
+    return posterior, findings
+
+
+def _draw(
+    key: Array,
+    problem: Problem,
+    here: Coordinates,
+    frame: Array,
+    has_peak: Array,
+    warmup: Any,
+    target: Any,
+    sampler: Sampler,
+    progress: Any,
+) -> tuple[Array, Array, Array, Array]:
+    """The draws of `u`, their statistics, R-hat and ESS: from a second run if the first is poor."""
+    size, kind = len(frame), frame.dtype
+    keys = fetch(_split(key))
+
+    def attempt(state: Any) -> Any:
+        second = xp.greater(state[0], 0)
+        usual = xp.where(has_peak & ~second, _SHORT_WARMUP, _LONG_WARMUP)
+        steps = xp.where(warmup < 0, usual, warmup)
+        aim = xp.where(second, _CAREFUL_TARGET, _FIRST_TARGET) if target is None else target
+        tuning = Tuning(frame, xp.asarray(-np.log(size) / 4, kind), xp.asarray(aim, kind))
+        with _bar(sampler, steps, progress) as advance:
+            u, stats = run_chains(problem, here, keys[state[0]], tuning, steps, sampler, advance)
+        return state[0] + 1, u, stats, *rhat_and_ess(u)
+
+    def again(state: Any) -> Any:
+        runs, _, stats, rhat, _ = state
+        poor = xp.any(stats[..., STATS.index("diverging")] > 0) | xp.any(
+            rhat > _most_rhat(sampler.num_chains * sampler.num_samples)
+        )
+        return (runs == 0) | (runs == 1) & poor & (target is None)
+
+    shape, nothing = (sampler.num_chains, sampler.num_samples), xp.zeros(size, kind)
+    state = (
+        0,
+        xp.zeros((*shape, size), kind),
+        xp.zeros((*shape, len(STATS)), kind),
+        nothing,
+        nothing,
+    )
+    return while_loop(again, attempt, state)[1:]
+
+
+@jax.jit
+def _split(key: Array) -> Array:
+    """Two keys' bits, whatever kind of key was given."""
+    return jax.random.bits(key, (2, 2), jnp.uint32)
+
+
+def _bar(sampler: Sampler, warmup: Any, progress: Any) -> Any:
+    if not is_eager():
+        return progress_bar(0, False, unit="step")
+    total = sampler.num_chains * (int(warmup) + sampler.num_samples)
+    return progress_bar(total, progress, unit="step", label="NUTS")
+
+
+def _most_rhat(draws: int) -> float:
+    """Short chains that have mixed pass 1.01 by chance, so they are allowed up to 1.05."""
+    return min(max(1.01, 1 + 40 / draws), 1.05)
+
+
+def _mixing_findings(labels: Any, diverging: Array, rhat: Array, ess: Array) -> list[Finding]:
+    enough = diverging.shape[1] >= 8
+    return [
+        doubt(
+            Status.DIVERGENT,
+            diverging,
+            "$count of the transitions diverged, so the draws may miss part of the posterior. "
+            "Write a hierarchical model in non-centred form, and declare every edge of the "
+            "support as a bound.",
+            count=diverging.sum(),
+        ),
+        doubt(
+            Status.NOT_CONVERGED,
+            ~((rhat <= _most_rhat(diverging.size)) & (ess >= 50)) | (not enough),
+            "The chains have not mixed in $names: R-hat is $rhat, and the effective sample size "
+            "$ess. Draw more samples, or look for several peaks or a funnel.",
+            labels=labels,
+            rhat=xp.round(rhat, 3),
+            ess=xp.round(ess),
+        ),
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class _DrawnTails:
+    """Tail exponents from the Pareto fit, less one standard error, shaped (entry, side)."""
+
+    exponent: Array
+
+    def fallback(self) -> scouting.Tails:
+        """The fit is rough, so by itself it only denies a moment that it clearly lacks."""
+        exponent = xp.where(self.exponent < 1.8, xp.maximum(self.exponent, 0.5), np.inf)
+        return scouting.Tails(exponent, xp.zeros_like(exponent))
+
+
+def _tails_of_draws(entries: Array) -> _DrawnTails:
+    k = xp.stack(pareto_k(entries, axis=(0, 1)), 1)
+    k += (1 + k) / tail_length(entries.shape[0] * entries.shape[1]) ** 0.5
+    return _DrawnTails(xp.where(k > 0.01, 1 / k, 100))
+
+
+@jax.custom_jvp
+def _without_derivative(x: Any) -> Any:
+    return x
+
+
+@_without_derivative.defjvp
+def _refuse(primals: Any, tangents: Any) -> Callable[..., Any]:
+    raise TypeError(
+        "jb.sample has no derivative, because NUTS makes discrete choices. Use jb.integrate, "
+        "jb.laplace or jb.fit_map, or pass its arguments through jax.lax.stop_gradient."
+    )
