@@ -93,6 +93,7 @@ def test_probabilities_lead_the_batch_and_intervals_follow_it():
     upper = jb.hpd_region(d, [0.5, 0.9], max_intervals=2).upper
     assert_allclose(upper, np.stack([expected, expected * np.nan], -1))
     assert_array_equal(jb.mode(dist.Gamma(np.array([0.5, 3]), 4.0)), [0, 0.5])
+    assert jb.hpd(dist.Weibull(np.ones(0), 1.0)).lower.shape == (0,)
     assert jb.hpd(dist.Delta(2.0)) == (2, 2)
 
 

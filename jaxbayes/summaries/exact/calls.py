@@ -107,7 +107,11 @@ def _summarise(
         return result * jnp.where(valid & law.proper, 1, jnp.nan), findings
 
     size = _SLICE_OF_FORMULAS if family else _SLICE_OF_QUADRATURES
-    result, findings = in_slices(of_slice, d, size)
+    if 0 in shape:
+        ends = 1 if summary in ("quantile", "mode") else 2
+        result, findings = jnp.zeros((levels.size, ends, count or 1, *shape)), []
+    else:
+        result, findings = in_slices(of_slice, d, size)
     flat = levels.ravel()
     allowed = (flat >= 0) & (flat <= 1) if summary == "quantile" else (flat > 0) & (flat < 1)
     result = jnp.moveaxis(result, (0, 1, 2), (-1, -2, -3))

@@ -39,7 +39,9 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     slack = max(1e-13, 4 * epsilon())
     shares = leading(np.append(1e-6, np.linspace(0, 1, _QUANTILES + 1)[1:]), law.lower)
     wanted = jnp.concatenate([outside * shares + slack, (prob + outside * shares[:2] / 2) - slack])
-    quantiles, (first_end, far_end) = jnp.split(law.icdf(jnp.clip(wanted, 0, 1), False), [-2])
+    quantiles, (first_end, far_end) = jnp.split(
+        law.icdf(jnp.clip(wanted, 0, 1), False), [len(shares)]
+    )
 
     def evenly(low: Any, high: Any, size: int) -> Any:
         return jnp.round(low + (high - low) * leading(np.linspace(0, 1, size), low))
