@@ -140,7 +140,9 @@ def intervals(
         ax.set_ylim(size - 0.4, -0.6)
     else:
         canvas.name_axis(rows, "row" if x is None else "", xlabel)
-        rows.get_major_locator().set_params(**({"integer": True} if x is None else {}))
+        rows.get_major_locator().set_params(
+            **({"integer": True, "min_n_ticks": 1} if x is None else {})
+        )
     return ax
 
 

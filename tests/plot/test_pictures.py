@@ -156,3 +156,9 @@ def test_bad_input_is_named_before_a_figure_opens(call, message):
     with pytest.raises(ValueError, match=message):
         call()
     assert not plt.get_fignums()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="ArviZ 1 needs Python 3.12")
+def test_traces_are_handed_to_arviz():
+    drawn = plot.traces({"a": X[:400].reshape(4, -1)})
+    assert_array_equal(drawn.data["a"], X[:400].reshape(4, -1))
