@@ -40,8 +40,12 @@ class Information(NamedTuple):
 
     def unseen(self) -> Array:
         """Which parameters take part in a combination that the data can't see."""
-        factor = linalg.factor_of(self.matrix) if self.factor is None else self.factor
-        return linalg.dependent_rows(factor)
+        if self.factor is None:
+            return linalg.dependent_rows(linalg.factor_of(self.matrix))
+        # The search costs more than the prior itself, so it waits until the prior is zero.
+        singular = jax.lax.stop_gradient(self.half_log_det()) == -jnp.inf
+        factor, nothing = jax.lax.stop_gradient(self.factor), jnp.zeros(len(self.factor), bool)
+        return jax.lax.cond(singular, linalg.dependent_rows, lambda _: nothing, factor)
 
 
 def expected(
@@ -125,7 +129,7 @@ def _through_scores(
     norms = linalg.row_norms(jax.lax.stop_gradient(factor))
     message = "The information about $names is NaN or infinite: check the derivative of the model."
     findings = [finding for share in shares for finding in share.findings]
-    findings.append(fault(Status.INVALID_INPUT, ~jnp.isfinite(norms), message, labels=labels))
+    findings.append(fault(Status.INVALID_INPUT, ~jnp.isfinite(factor.sum(1)), message, labels=labels))
     relative = jnp.full_like(norms, 64 * epsilon())
     for share in (share for share in shares if share.error is not None):
         part = (share.error / jnp.where(norms > 0, norms, jnp.inf)) ** 2

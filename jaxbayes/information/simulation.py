@@ -89,7 +89,7 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
     values, log_weights = jax.lax.map(reweighted, both)
     useful = 2 * jax.nn.logsumexp(log_weights[0], 0) - jax.nn.logsumexp(2 * log_weights[0], 0)
     lost = jax.nn.logsumexp(log_weights[0], 0) - jax.nn.logsumexp(log_weights[1], 0)
-    x = jnp.clip((jnp.exp(useful - lost**2) / count - 0.1) / 0.2, 0, 1)
+    x = jnp.clip((jnp.exp(useful - lost**2) / count - 0.4) / 0.3, 0, 1)
     share = jnp.nan_to_num(x**3 * (10 - 15 * x + 6 * x**2))
     shares = jnp.stack([share, 1 - share])[:, None]
     log_shares = jnp.log(jnp.where(shares > 0, shares, 1))
