@@ -95,11 +95,22 @@ def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
     return True
 
 
+def rounds(fn: Callable[[Any], Any], argument: Any) -> bool:
+    """Whether `fn` rounds a value that depends on its argument."""
+    for eqn in flatten(fn, argument, _opens).reached():
+        kinds = [getattr(v.aval.dtype, "kind", "") for v in (eqn.invars[0], eqn.outvars[0])]
+        cast = eqn.primitive.name == "convert_element_type" and kinds == ["f", "i"]
+        if cast or eqn.primitive.name in ("floor", "ceil", "round"):
+            return True
+    return False
+
+
 def is_intricate(fn: Callable[[Any], Any], x: Any) -> bool:
     """Whether `fn` may have many features that no landmark shows: waves, tables or loops."""
     for eqn in flatten(fn, x, _opens).reached():
         table = name_of(eqn) == "_interp" and eqn.invars[1].aval.size > MAX_LANDMARKS
-        if table or eqn.primitive.name in _INTRICATE:
+        crowd = eqn.outvars[0].aval.size > MAX_LANDMARKS * x.size
+        if table or crowd or eqn.primitive.name in _INTRICATE:
             return True
     return False
 

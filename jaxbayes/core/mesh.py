@@ -97,7 +97,7 @@ def find_halves(
         best = halves.take(jnp.argmax(height, 0, keepdims=True))
         points = jnp.concatenate([points, jnp.floor(best.anchor + best.sign * best.peak) + 0.5])
         halves, height = _zoom(log_density, _cut(lower, upper, points, head), head)
-    return halves, jnp.where(jnp.isfinite(height), height, -jnp.inf).max(0), len(points) > 0
+    return halves, height.max(0), len(points) > 0
 
 
 def _cut(lower: Any, upper: Any, points: Any, head: int) -> Halves:
@@ -148,7 +148,7 @@ def _zoom(log_density: Callable[[Any], Any], halves: Halves, head: int) -> tuple
         peak, low, high, _, _, done = state
         distance = jnp.clip(peak * jnp.exp(low + (high - low) * grid), near, far)
         mass = lax.stop_gradient(evaluate(log_density, anchor + sign * distance, anchor.shape[1:]))
-        mass = jnp.where(jnp.isnan(mass) | (far <= near), -jnp.inf, mass + jnp.log(distance))
+        mass = jnp.where(jnp.isfinite(mass) & (far > near), mass + jnp.log(distance), -jnp.inf)
         # On a plateau that rounding made, the mass lies further out.
         best = _GRID - 1 - jnp.argmax(mass[::-1], 0, keepdims=True)
         below, height, above = take(

@@ -126,7 +126,7 @@ def quadrature(
     size, few = len(halves.anchor), math.prod(batch) <= 16
     # An infinite bound leaves a half empty, and so does an anchor that marks nothing.
     width = size - unbounded if marked else 2
-    count = max(12, 32 // width) if few else 10
+    count = max(12, 32 // width) if few and width <= 32 else 10
     if listed:
         count = 1
     elif is_intricate(log_density, lower):
@@ -161,16 +161,15 @@ def quadrature(
     live = jnp.isfinite(terms) & (terms >= level + 0.7 * np.log(jnp.finfo(terms.dtype).tiny))
 
     places = lax.stop_gradient(jnp.stack([halves.anchor, halves.sign * jnp.inf]))
-    stuck = ~decays & (first >= level + np.log(epsilon())) & (first > -jnp.inf)
+    stuck = ~decays & (first >= level + np.log(epsilon())) & jnp.isfinite(first)
+    excused = _excused(nodes, centre, level, halves, lower, upper)
+    judged = _join(~excused, jnp.zeros(probes.shape, bool), jnp.ones(integers.shape, bool))
+    judged &= log_weights > -jnp.inf
+    undefined = _any_of(fixed, jnp.isnan(values) & judged)
     divergent = _any_of(
         jnp.concatenate([places.reshape(-1, *batch), fixed]),
-        jnp.concatenate(
-            [stuck.reshape(-1, *batch), (values == jnp.inf) & (log_weights > -jnp.inf)]
-        ),
+        jnp.concatenate([stuck.reshape(-1, *batch), (values == jnp.inf) & judged]),
     )
-    counted = _join(inner, jnp.zeros_like(probes), summed)
-    suspect = jnp.isnan(counted) & (log_weights > -jnp.inf)
-    undefined = _any_of(fixed, suspect & ~_excused(fixed, centre, level, halves, lower, upper))
     return Rule(
         halves,
         panels,
@@ -187,14 +186,14 @@ def quadrature(
     )
 
 
-def _excused(x: Any, centre: Any, level: Any, halves: Halves, lower: Any, upper: Any) -> Any:
-    """Where NaN means no density: within rounding of an anchor, or overflow far out in a tail."""
-    anchors = lax.stop_gradient(halves.anchor)
+def _excused(nodes: Nodes, centre: Any, level: Any, halves: Halves, lower: Any, upper: Any) -> Any:
+    """Where NaN or inf means no density: rounding next to an anchor, or overflow far in a tail."""
+    x, log_distance, anchors = lax.stop_gradient((nodes.x, nodes.log_distance, halves.anchor))
     scale = jnp.abs(centre - anchors).min(0)
-    nearest = jnp.abs(x[:, None] - anchors).min(1)
-    rounding = nearest < jnp.maximum(64 * epsilon() * jnp.abs(x), np.sqrt(epsilon()) * scale)
+    slack = jnp.maximum(64 * epsilon() * jnp.abs(x), np.sqrt(epsilon()) * scale)
     outside = jnp.where(x > centre, jnp.isinf(upper), jnp.isinf(lower))
-    return jnp.isfinite(level) & (rounding | (outside & (jnp.abs(x - centre) > 40 * scale)))
+    far = outside & (jnp.abs(x - centre) > 40 * scale)
+    return jnp.isfinite(level) & ((jnp.exp(log_distance) < slack) | far)
 
 
 def _any_of(values: Any, found: Any) -> Any:

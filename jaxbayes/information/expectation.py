@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbayes.core import linalg
+from jaxbayes.core.landmarks import rounds
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.programs import Program, trace
@@ -129,7 +130,15 @@ def _through_scores(
     norms = linalg.row_norms(jax.lax.stop_gradient(factor))
     message = "The information about $names is NaN or infinite: check the derivative of the model."
     findings = [finding for share in shares for finding in share.findings]
-    findings.append(fault(Status.INVALID_INPUT, ~jnp.isfinite(factor.sum(1)), message, labels=labels))
+    findings.append(
+        fault(Status.INVALID_INPUT, ~jnp.isfinite(factor.sum(1)), message, labels=labels)
+    )
+    if rounds(program, theta):
+        message = (
+            "JAX can't differentiate the likelihood in $names: its derivative is zero, as it is "
+            "through rounding or a cast to integers. Parameters must be continuous."
+        )
+        findings.append(fault(Status.INVALID_INPUT, norms == 0, message, labels=labels))
     relative = jnp.full_like(norms, 64 * epsilon())
     for share in (share for share in shares if share.error is not None):
         part = (share.error / jnp.where(norms > 0, norms, jnp.inf)) ** 2

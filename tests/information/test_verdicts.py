@@ -83,6 +83,7 @@ def opaque(a):
     ("likelihood", "options", "error", "words"),
     [
         (opaque, {}, TypeError, "can't differentiate the likelihood in a"),
+        (lambda a: dist.Normal(jnp.floor(a)), {}, jb.InferenceError, "can't differentiate.* in a"),
         (lambda a: dist.Poisson(a), {"method": "monte_carlo"}, ValueError, "needs a random key"),
         (lambda a: dist.ProjectedNormal(a * np.ones(2)), {}, ValueError, "needs a random key"),
         (lambda a: dist.VonMises(a, 1.0), {"method": "exact"}, ValueError, "no closed form"),

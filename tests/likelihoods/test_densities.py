@@ -59,6 +59,11 @@ def test_a_narrow_line_on_a_wide_continuum_is_seen():
     assert_allclose(d.log_prob(1.0), -np.log(1e3 + 100 * np.sqrt(2 * np.pi)), rtol=1e-9)
 
 
+def test_a_formula_that_rounds_to_infinity_at_its_bound():
+    planck = jb.density(lambda x: jnp.log(x**3 / (jnp.exp(x) - 1)), lower=0)
+    assert_allclose(planck.log_prob(1.0), -np.log(np.expm1(1) * np.pi**4 / 15), rtol=1e-10)
+
+
 def test_one_mean_for_each_data_point():
     mu, x = np.array([-3.0, 0.5, 1e6]), np.array([[-2.0, 0.0, 1e6 + 1], [0.0, 1.0, 1e6]])
     d = normal(mu, 2.0)
