@@ -63,7 +63,8 @@ class Jeffreys(Prior):
     def _held_names(self, scope: Scope) -> list[str]:
         return [name for name in scope.params if name not in scope.names]
 
-    def _held(self, values: Values, scope: Scope) -> dict[str, Array]:
+    def held(self, values: Values, scope: Scope) -> dict[str, Array]:
+        """`values`, with those that `at` fixes in their place."""
         return dict(values) | {
             name: jnp.broadcast_to(jnp.asarray(x, float_type()), np.shape(scope.params[name].init))
             for name, x in (self.at or {}).items()
@@ -71,13 +72,13 @@ class Jeffreys(Prior):
 
     def _held_findings(self, scope: Scope) -> list[Finding]:
         held = {
-            name: scope.params[name].replace(init=x) for name, x in self._held({}, scope).items()
+            name: scope.params[name].replace(init=x) for name, x in self.held({}, scope).items()
         }
         message = "`at` holds $names at a value that is not finite, or is outside its bounds."
         return [outside_bounds(held, message)] if held else []
 
     def _information(self, values: Values, scope: Scope) -> Information:
-        layout, held = Layout.of(scope.own), self._held(values, scope)
+        layout, held = Layout.of(scope.own), self.held(values, scope)
         return self._about(
             lambda theta: held | layout.unflatten(theta),
             layout.flatten(values),
@@ -132,7 +133,7 @@ class IndependenceJeffreys(Jeffreys):
 
     def _own(self, name: str, values: Values, scope: Scope) -> tuple[Array, list[Finding]]:
         """The log prior of each entry of one parameter, or of all of them if they are tied."""
-        param, held = scope.params[name], self._held(values, scope)
+        param, held = scope.params[name], self.held(values, scope)
         if param.structure is not None or np.size(param.init) == 1:
             info = self._information(values, dataclasses.replace(scope, names=(name,)))
             return info.half_log_det(), info.findings

@@ -11,13 +11,15 @@ from jax import Array
 
 from jaxbayes.core.arguments import as_floats, as_key, check_names
 from jaxbayes.core.compiling import checked
-from jaxbayes.core.precision import float_type, working_precision
-from jaxbayes.core.status import Finding, Status, fault
+from jaxbayes.core.precision import float_type, is_eager, working_precision
+from jaxbayes.core.status import Finding, Status, fault, warn
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
 from jaxbayes.likelihoods.parameters import Layout, Param, as_params, outside_bounds, values_of
 from jaxbayes.likelihoods.simulation import simulator
+from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Prior, Scope, as_prior
 from jaxbayes.modeling.problem import Problem
+from jaxbayes.modeling.unconstrained import Unconstrained, log_density
 
 
 @jax.tree_util.register_pytree_node_class
@@ -44,7 +46,9 @@ class Model:
     _groups: tuple[tuple[str, ...], ...]
     _names: tuple[str, ...]
 
-    def __init__(self, likelihood: Callable[..., Any], params: Mapping[str, Any], prior: Any):
+    def __init__(
+        self, likelihood: Callable[..., Any], params: Mapping[str, Any], prior: Any
+    ) -> None:
         declared = as_params(params)
         names = signature_order(likelihood, declared)
         given = prior if isinstance(prior, Mapping) else {names: prior}
@@ -74,7 +78,19 @@ class Model:
         return {g if g[1:] else g[0]: p for g, p in zip(self._groups, self._priors, strict=True)}
 
     def with_prior(self, prior: Any) -> "Model":
-        """The same model under another prior."""
+        """The same model under another prior. A dict may name only some of the parameters."""
+        if isinstance(prior, Mapping):
+            named = {name for key in prior for name in (key if isinstance(key, tuple) else (key,))}
+            prior = dict(prior)
+            for old, names in zip(self._priors, self._groups, strict=True):
+                if not (kept := tuple(name for name in names if name not in named)):
+                    continue
+                if kept != names and not old.factorizes(Scope(names, self._declared)):
+                    raise ValueError(
+                        f"{', '.join(names)} share a joint prior, so prior must cover "
+                        f"{', '.join(kept)} too."
+                    )
+                prior[kept] = old
         return Model(self.likelihood, self._declared, prior)
 
     def log_likelihood(
@@ -115,10 +131,45 @@ class Model:
             # Not compiled whole: the length of a list of events is known only once it is drawn.
             return remask(_simulated(*draw(key, values_of(at)), at))
 
+    def unconstrained(
+        self, data: Any, *, inputs: Any = None, init: Mapping[str, Any] | None = None
+    ) -> Unconstrained:
+        r"""The posterior in coordinates $u \in \mathbb{R}^n$, for a sampler such as BlackJAX's.
+
+        The result has `log_density(u)`, which is $\log p(x, \theta(u)) + \log |d\theta / du|$, the
+        start `init`, and `constrain(u)`, which is $\theta(u)$. A bounded entry has a log or logit
+        coordinate, and a free one is counted in units of its rough value. `init` replaces rough
+        values, as in `jb.fit_map`.
+
+        Examples:
+            >>> model = jb.Model(lambda x: dist.Poisson(x), {"x": 2.0}, dist.Exponential(1.0))
+            >>> target = model.unconstrained(3)
+            >>> print(jax.jit(jax.grad(target.log_density))(target.init + 1).round(2))
+            [-6.87]
+            >>> print(target.constrain(target.init)["x"])
+            2.0
+        """
+        problems, heights, caller = {}, [], float_type()
+        # A traced program holds its precision, and an eager call and the caller's `jit` may differ.
+        for dtype in dict.fromkeys([np.dtype(float), caller] if is_eager() else [caller]):
+            with working_precision(dtype):
+                problem = problems[dtype.name] = self.bind(require_data(data), inputs, init=init)
+                u = np.zeros(problem.layout.size, caller)
+                if not heights:
+                    log_mass = _start_of(problem)
+                heights.append(log_density(problem, u, log_mass))
+        if len(heights) > 1 and not np.isclose(*map(float, heights), rtol=1e-4, atol=0.1):
+            warn(
+                "In float32, which a sampler's jit will use, the log-density at the start is "
+                f"{float(heights[1]):.6g} in place of {float(heights[0]):.6g}. Turn on x64 "
+                "(jax_enable_x64), or subtract offsets from the data and rescale them."
+            )
+        return Unconstrained(u, problems, log_mass, problem.layout.labels)
+
     def at(self, values: Mapping[str, Any], name: str = "params") -> dict[str, Param]:
         """The model's `Param`s, with `values` in place of their rough ones."""
         values = self._values(values, name)
-        return {key: param.replace(init=values[key]) for key, param in self.params.items()}
+        return {k: fresh_views(p).replace(init=values[k]) for k, p in self.params.items()}
 
     def bind(
         self,
@@ -141,6 +192,7 @@ class Model:
         if not shapes_only or any(prior.needs_likelihood for prior, _ in terms):
             likelihood = bind(self.likelihood, params, inputs, data, shapes_only=shapes_only)
         bound = [prior.bind(Scope(names, params)) for prior, names in terms]
+        params, bound = fresh_views((params, bound))
         return Problem(likelihood, params, bound, tuple(g for _, g in terms), Layout.of(params))
 
     def _values(self, values: Any, name: str = "params") -> dict[str, Any]:
@@ -176,6 +228,19 @@ class Model:
         return f"Model({name}, { {k: self._declared[k] for k in self._names} }, {self.prior})"
 
 
+def fresh_views(tree: Any) -> Any:
+    """`tree`, with a new view of each NumPy array.
+
+    While a `jit` holds an array, JAX remembers its conversion by identity. Used again in the other
+    precision, the same object is rounded in silence, or fails.
+    """
+    if type(tree) is dict:  # whose order JAX would sort
+        return {key: fresh_views(item) for key, item in tree.items()}
+    if jax.tree_util.all_leaves([tree]):
+        return tree.view() if isinstance(tree, np.ndarray) else tree
+    return jax.tree.map(fresh_views, tree, is_leaf=lambda child: child is not tree)
+
+
 def require_data(data: Any) -> Any:
     if data is None:
         raise TypeError("data is None. Pass the observed values.")
@@ -207,6 +272,22 @@ def _log_density(problem: Problem, values: dict[str, Any]) -> tuple[Array, list[
     message = "The log-density is NaN. Check the inputs, and the likelihood at these parameters."
     findings.append(fault(Status.INVALID_INPUT, possible & jnp.isnan(value), message))
     return jnp.where(possible, value, -jnp.inf), findings
+
+
+@checked()
+def _start_of(problem: Problem) -> tuple[Array, list[Finding]]:
+    """The log of the priors' mass, and the faults that would stop a sampler at its start."""
+    likelihood, start = problem.likelihood, Coordinates.of(problem.params, problem.layout)
+    assert likelihood is not None
+    values = start.values(start.axes.anchor)
+    message = "The log-density is not finite at the start. Check the data, or start elsewhere."
+    return problem.log_prior_mass()[0], [
+        outside_bounds(problem.params, "The start of $names is outside its bounds or support."),
+        *likelihood.data_findings(values),
+        *distribution_findings(likelihood.blocks(values)),
+        *problem.prior_findings(values),
+        fault(Status.INVALID_INPUT, ~jnp.isfinite(problem.log_density(values)), message),
+    ]
 
 
 @checked()

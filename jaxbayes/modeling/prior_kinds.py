@@ -52,6 +52,10 @@ class Prior:
         """Check the prior against its parameters, and confine them to its support."""
         return scope.own
 
+    def factorizes(self, scope: Scope) -> bool:
+        """Whether it is the same prior on each of its parameters, taken alone."""
+        return False
+
     def bind(self, scope: Scope) -> "Prior":
         """The form that a kernel can take, with user code traced at its current values."""
         return self
@@ -90,6 +94,9 @@ class Elementwise(Prior):
     def over(self, lower: Array, upper: Array, start: Array) -> tuple[Array, Array]:
         """Each entry's log mass between its bounds, and whether that is finite."""
         raise NotImplementedError
+
+    def factorizes(self, scope: Scope) -> bool:
+        return True
 
     def log_density(self, values: Values, scope: Scope) -> Array:
         return jnp.asarray(sum(jnp.sum(self.of(values[name])) for name in scope.names))
@@ -181,6 +188,11 @@ class Distribution(Prior):
         d = self.packed.view()
         if d.support.is_discrete:
             raise ValueError(f"The prior of {', '.join(scope.names)} is discrete.")
+        if unwrap(d)[1] is not None:
+            raise ValueError(
+                f"The prior of {', '.join(scope.names)} is masked. For no prior, use "
+                "jb.priors.flat()."
+            )
         if not self._is_joint(scope):
             for name, param in scope.own.items():
                 _check_fits(d.shape(), name, np.shape(param.init))
@@ -191,6 +203,9 @@ class Distribution(Prior):
                 "its own prior, or make them one array."
             )
         return scope.own
+
+    def factorizes(self, scope: Scope) -> bool:
+        return not self._is_joint(scope)
 
     def bind(self, scope: Scope) -> Prior:
         d = self.packed.view()
