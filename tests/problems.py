@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import integrate, stats
 
 import jaxbayes as jb
 
@@ -68,3 +69,29 @@ def endometrial(folder):
     table = np.loadtxt(folder / "endometrial.csv", delimiter=",", skiprows=1)
     x = np.column_stack([np.ones(len(table)), table[:, :3]])
     return jb.Model(logistic, {"beta": np.zeros(4)}, jb.priors.jeffreys()), table[:, 3], {"x": x}
+
+
+def on_off_catalogue(rows, seed=0):
+    """Mostly faint sources, many with no counts, and a few with thousands."""
+    rng = np.random.default_rng(seed)
+    alpha = np.exp(rng.uniform(np.log(0.03), 0, rows))
+    background = np.exp(rng.normal(1, 2, rows))
+    signal = np.exp(rng.normal(0.5, 2.5, rows)) * (rng.random(rows) < 0.6)
+    on, off = rng.poisson(signal + alpha * background), rng.poisson(background)
+    return {"on": on.astype(float), "off": off.astype(float), "alpha": alpha}
+
+
+def on_off_cdf(signal, on, off, alpha):
+    """The Jeffreys posterior of the signal: two gamma variables, given that on > alpha off."""
+    total, background = stats.gamma(on + 0.5), stats.gamma(off + 0.5)
+
+    def above(s):
+        def integrand(log_b):
+            b = np.exp(log_b)
+            return np.exp(total.logsf(s + alpha * b) + background.logpdf(b) + log_b)
+
+        low, high = np.log([background.ppf(1e-25), background.isf(1e-16)])
+        points = np.linspace(high - min(high - low, 8), high, 9)[:-1]
+        return integrate.quad(integrand, low, high, epsabs=0, epsrel=1e-9, points=points)[0]
+
+    return 1 - np.array([above(s) for s in signal]) / above(0)

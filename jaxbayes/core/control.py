@@ -59,6 +59,27 @@ def fetch(tree: T) -> T:
     return jax.tree.map(np.asarray, tree) if is_eager() else tree
 
 
+def staged(fn: Callable[..., T]) -> Callable[..., T]:
+    """`fn` itself when eager. In a trace it is under `jit`, so that two calls trace it once."""
+    compiled = jax.jit(fn)
+    return functools.wraps(fn)(lambda *args: (fn if is_eager() else compiled)(*args))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _refusing(tree: Any, message: str) -> Any:
+    return tree
+
+
+@_refusing.defjvp
+def _refuse(message: str, primals: Any, tangents: Any) -> Any:
+    raise TypeError(message)
+
+
+def refuse_derivative(tree: T, message: str) -> T:
+    """`tree`, whose derivative is an error, where it would otherwise be a silent zero."""
+    return tree if is_eager() else _refusing(tree, message)
+
+
 def specialize(kernel: Callable[..., T], fixed: Any, *examples: Any) -> Callable[..., T]:
     """`kernel(fixed, *args)` as a function of `args`, for calling many times."""
     if not is_eager():

@@ -44,10 +44,11 @@ def explore(
     chosen = xp.argsort(-suspicion.ravel())[: 2 * _MOST_ENTRIES]
     frozen = xp.repeat(xp.arange(size) == (chosen // 2)[:, None], 2, axis=0)
     moves = frozen * tail_offsets(axes, sigma, folds).reshape(-1, 2)[chosen].reshape(-1, 1)
-    bump, bumpy = scanned.best_bump()
+    offsets, bumpy = scanned.bumps()
+    bump = offsets[:, 1] * (xp.arange(size) == xp.argmax(bumpy))
     anchors = axes(xp.concatenate([moves, bump[None]]))
     frozen = xp.concatenate([frozen, xp.zeros((1, size), bool)])
-    wanted = xp.append(xp.repeat(suspicion.ravel()[chosen] > 0, 2), bumpy & peak.is_summit)
+    wanted = xp.append(xp.repeat(suspicion.ravel()[chosen] > 0, 2), xp.any(bumpy) & peak.is_summit)
     masses, last = _climb_all(problem, here, anchors, frozen, wanted)
 
     place = (xp.arange(2 * size)[:, None] == chosen)[..., None]

@@ -39,6 +39,15 @@ def find_peak(problem: Problem, start: Coordinates, tolerance: float = ROUGH) ->
     return searcher(problem, start)(unexplored(constant(start.axes.anchor)), 1, tolerance)
 
 
+def centre_on(peak: Peak, start: Coordinates) -> tuple[Coordinates, Array]:
+    """Coordinates anchored at the peak, and its frame. A funnel has none: the start stands in."""
+    usable = peak.is_summit | peak.walled & peak.finished & peak.settled & ~xp.any(peak.pinned)
+    ones = xp.eye(len(peak.frame), dtype=peak.frame.dtype)
+    return start.at(xp.where(usable, peak.anchor, start.axes.anchor)), xp.where(
+        usable, peak.frame, ones
+    )
+
+
 def find_mode(
     problem: Problem, start: Coordinates, quantiles: Any, optimizer: Any
 ) -> tuple[Peak, Peak]:

@@ -102,8 +102,10 @@ class Posterior:
 
         return to_arviz(self, **options)
 
-    def _marginal(self, name: str) -> tuple[Any, dict[str, Any]]:
-        """A parameter's distribution, or its draws, and the options that summaries need for it."""
+    def _summarize(
+        self, name: str, summarize: Callable[..., Any], *args: Any, bounded: bool
+    ) -> Any:
+        """Apply a function of `jb.summaries` to a marginal. A `bounded` one heeds the bounds."""
         raise NotImplementedError
 
     def _moments(self, name: str) -> tuple[Any, Any]:
@@ -113,13 +115,7 @@ class Posterior:
     def _each(self, summarize: Callable[..., Any], *args: Any, bounded: bool = False) -> dict:
         if np.ndim(self.status):
             return _over_rows(self, lambda row: row._each(summarize, *args, bounded=bounded))
-        results = {}
-        for name in self.names:
-            marginal, options = self._marginal(name)
-            if bounded and "axis" in options:
-                options["bounds"] = self.bounds[name]
-            results[name] = summarize(marginal, *args, **options)
-        return results
+        return {k: self._summarize(k, summarize, *args, bounded=bounded) for k in self.names}
 
     def _existing_moments(self) -> Iterator[tuple[str, tuple[Any, Any]]]:
         if np.ndim(self.status):

@@ -13,14 +13,14 @@ from jaxbayes import summaries
 from jaxbayes.core import linalg
 from jaxbayes.core.arguments import as_key, check_count, check_probability
 from jaxbayes.core.compiling import checked
-from jaxbayes.core.control import choose, fetch, while_loop
+from jaxbayes.core.control import fetch, refuse_derivative, while_loop
 from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.progress import progress_bar
 from jaxbayes.core.status import Finding, Status, doubt, report
 from jaxbayes.inference import scouting
 from jaxbayes.inference.chains import STATS, Sampler, Tuning, run_chains
 from jaxbayes.inference.expeditions import explore
-from jaxbayes.inference.peaks import find_peak
+from jaxbayes.inference.peaks import centre_on, find_peak
 from jaxbayes.inference.posterior import Posterior, Source, result_type
 from jaxbayes.inference.rounding import rounding_findings
 from jaxbayes.inference.search import unexplored
@@ -35,6 +35,10 @@ _MOST_DENSE = 200
 """Beyond this many entries there is no search for the peak, and the metric is diagonal."""
 _SHORT_WARMUP, _LONG_WARMUP = 200, 1000
 _FIRST_TARGET, _CAREFUL_TARGET = 0.85, 0.98
+_NO_DERIVATIVE = (
+    "jb.sample has no derivative, because NUTS makes discrete choices. Use jb.integrate, "
+    "jb.laplace or jb.fit_map, or pass its arguments through jax.lax.stop_gradient."
+)
 
 
 @result_type
@@ -71,8 +75,12 @@ class SampledPosterior(Posterior):
         rows = {k: table[k]._replace(mean=m, std=s) for k, (m, s) in self._existing_moments()}
         return summaries.Summary(rows, prob, self.bounds)
 
-    def _marginal(self, name: str) -> tuple[Any, dict[str, Any]]:
-        return self.draws[name], {"axis": (0, 1), "log_weights": self.log_weights}
+    def _summarize(
+        self, name: str, summarize: Callable[..., Any], *args: Any, bounded: bool
+    ) -> Any:
+        options = {"bounds": self.bounds[name]} if bounded else {}
+        draws = self.draws[name]
+        return summarize(draws, *args, axis=(0, 1), log_weights=self.log_weights, **options)
 
     def _moments(self, name: str) -> tuple[Any, Any]:
         return moments_of(self.draws[name], self.log_weights)
@@ -154,16 +162,13 @@ def sample(
 def _sample(
     key: Array, problem: Problem, warmup: Any, target: Any, sampler: Sampler, progress: Any
 ) -> tuple[SampledPosterior, list[Finding]]:
-    problem = problem if is_eager() else _without_derivative(problem)
+    problem = refuse_derivative(problem, _NO_DERIVATIVE)
     start, findings = prepare(problem)
     dense = problem.layout.size <= _MOST_DENSE
     peak = find_peak(problem, start) if dense else unexplored(start.axes.anchor[:1])
-    # A funnel has no peak. The rough values then stand in, and the warm-up does the rest.
     here, frame = start, xp.ones_like(start.axes.anchor)
     if dense:
-        here, frame = choose(
-            peak.is_summit, (start.at(peak.anchor), peak.frame), (start, xp.diag(frame))
-        )
+        here, frame = centre_on(peak, start)
         findings.append(no_gradient(peak))
     scan = scouting.scan(problem, here, frame)
     if is_eager():
@@ -197,7 +202,11 @@ def _sample(
     named = dict(zip(STATS, xp.moveaxis(stats, -1, 0), strict=True))
     named |= {"diverging": diverging, "n_steps": named["n_steps"].astype(np.int32)}
     posterior = SampledPosterior(
-        status=np.int32(0), draws=draws, stats=named, **by_parameter(here, tails.exponent)
+        names=problem.layout.names,
+        status=np.int32(0),
+        draws=draws,
+        stats=named,
+        **by_parameter(here, tails.exponent),
     )
     return posterior, findings
 
@@ -302,16 +311,3 @@ def _tails_of_draws(entries: Array) -> _DrawnTails:
     k = xp.stack(pareto_k(entries, axis=(0, 1)), 1)
     k += (1 + k) / tail_length(entries.shape[0] * entries.shape[1]) ** 0.5
     return _DrawnTails(xp.where(k > 0.01, 1 / k, 100))
-
-
-@jax.custom_jvp
-def _without_derivative(x: Any) -> Any:
-    return x
-
-
-@_without_derivative.defjvp
-def _refuse(primals: Any, tangents: Any) -> Callable[..., Any]:
-    raise TypeError(
-        "jb.sample has no derivative, because NUTS makes discrete choices. Use jb.integrate, "
-        "jb.laplace or jb.fit_map, or pass its arguments through jax.lax.stop_gradient."
-    )

@@ -43,22 +43,26 @@ def heavier(a: Tails, b: Tails) -> Tails:
 class Scan(NamedTuple):
     """The log-density of `u` along each axis, shaped (entry, side, step), over that at the peak."""
 
+    height: Array
     offsets: Array
     heights: Array
     tails: Tails
     vanishes: Array
     """For each entry and side, whether a joint Jeffreys prior falls to zero at that bound."""
 
-    def best_bump(self) -> tuple[Array, Array]:
-        """The `u` of the most promising other peak, and whether there is one."""
+    def bumps(self) -> tuple[Array, Array]:
+        """For each entry, the three offsets about its most promising other peak, and its promise."""
         inner = self.heights[..., 1:-1]
         left, right = self.heights[..., :-2], self.heights[..., 2:]
         # A narrow peak between two steps may be far higher than either.
         hope = inner + xp.nan_to_num(2 * inner - left - right, posinf=0) / 2
-        hope = xp.where((inner > left + 0.1) & (inner >= right), hope, -np.inf)
-        best = xp.argmax(hope)
-        entry = xp.arange(len(inner)) == best // inner[0].size
-        return entry * self.offsets[..., 1:-1].ravel()[best], xp.max(hope) > -15
+        hope = xp.where((inner > left + 0.1) & (inner >= right), hope, -np.inf).reshape(
+            len(inner), -1
+        )
+        best = xp.argmax(hope, 1)[:, None]
+        place = best + 2 * (best // inner.shape[-1]) + np.arange(3)
+        offsets = xp.take_along_axis(self.offsets.reshape(len(inner), -1), place, 1)
+        return offsets, xp.max(hope, 1) > -15
 
 
 def tail_offsets(axes: Axes, sigma: Array, folds: Array) -> Array:
@@ -84,13 +88,11 @@ def scan(problem: Problem, here: Coordinates, frame: Array) -> Scan:
     generic = 0.5 * np.cos(1 + 2.4 * np.arange(size)).astype(sigma.dtype)
     base = frame @ generic if frame.ndim == 2 else frame * generic
     folds = deepest(axes)[..., None] * np.array([0.25, 0.5, 1], sigma.dtype)
-    ladder = (sigma[:, None, None] * SIDES[:, None] * 1.5 ** np.arange(_RUNGS)).astype(sigma.dtype)
-    ladder = xp.where(
-        axes.has_bound[:, None, None], xp.clip(ladder, -folds[..., 1:2], folds[..., 1:2]), ladder
-    )
+    ladder = _ladder(axes, sigma, folds[..., 1:2])
     offsets = xp.concatenate([0 * ladder[..., :1], ladder, tail_offsets(axes, sigma, folds)], -1)
     total, jeffreys = fetch(_along_axes(problem, here, base, offsets))
-    heights = total - xp.max(xp.nan_to_num(total[..., :3], nan=-np.inf), (1, 2), keepdims=True)
+    top = xp.max(xp.where(xp.isfinite(total[..., :3]), total[..., :3], -np.inf), (1, 2))
+    heights = total - top[:, None, None]
     scale = xp.where(axes.has_bound[:, None, None], -xp.log(sigma)[:, None, None], folds)
     levels = heights[..., -3:] + scale
     # The outermost probe may overflow to NaN, and the inner two then serve.
@@ -107,7 +109,22 @@ def scan(problem: Problem, here: Coordinates, frame: Array) -> Scan:
     )
     vanishes = falls & xp.isfinite(xp.stack([axes.lower, axes.upper], 1))
     rungs = xp.nan_to_num(heights[..., :-3], nan=-np.inf, neginf=-np.inf)
-    return Scan(offsets[..., :-3], rungs, Tails(exponent, far), vanishes)
+    return Scan(xp.max(top), offsets[..., :-3], rungs, Tails(exponent, far), vanishes)
+
+
+def _ladder(axes: Axes, sigma: Array, most: Array) -> Array:
+    """Offsets that grow from about a sigma. One lands on -x, where a second peak most often is."""
+    mirrored = (-axes.anchor > axes.lower) & (-axes.anchor < axes.upper)
+    mirror = xp.abs(axes.inverse(xp.where(mirrored, -axes.anchor, axes.anchor)))
+    log_span = xp.log(xp.maximum(mirror / sigma, 1))
+    log_ratio = xp.maximum(np.log(1.5), log_span / (_RUNGS - 2)).astype(sigma.dtype)
+    first = xp.maximum(log_span - log_ratio * xp.floor(log_span / log_ratio + 1e-3), 0)
+    steps = sigma[:, None] * xp.exp(
+        first[:, None] + log_ratio[:, None] * np.arange(_RUNGS, dtype=sigma.dtype)
+    )
+    return SIDES[:, None] * xp.minimum(
+        steps[:, None], xp.where(axes.has_bound[:, None, None], most, np.inf)
+    )
 
 
 def _joint_jeffreys(problem: Problem) -> list:
@@ -143,7 +160,7 @@ def improper_findings(problem: Problem, axes: Axes, tails: Tails) -> list[Findin
         lambda: fetch(_lacks_proper_prior(constant(problem))),
         lambda: endless[:, 0],
     )
-    endless &= suspect[:, None]
+    endless = endless & suspect[:, None]
     limit = xp.stack([axes.lower, axes.upper], 1).ravel()
     labels = [label for label in problem.layout.labels for _ in SIDES]
     matters = (endless & (tails.level > -_NEGLIGIBLE)).ravel()

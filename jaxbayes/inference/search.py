@@ -38,6 +38,7 @@ class Peak(NamedTuple):
         walled: Whether the density is zero within a sigma, at an edge that is no bound.
         settled: Whether the frame had stopped changing.
         finished: Whether the search stopped for lack of anything to gain.
+        is_summit: Whether it is a peak with a width, not a slope that runs on or a ridge.
         steps: The optimizer's steps.
     """
 
@@ -50,19 +51,13 @@ class Peak(NamedTuple):
     walled: Array
     settled: Array
     finished: Array
+    is_summit: Array
     steps: Array
 
     @property
     def newton(self) -> Array:
         """The step in `u` to the top of the local parabola."""
         return self.frame @ (self.frame.T @ xp.where(self.pinned, 0, self.gradient))
-
-    @property
-    def is_summit(self) -> Array:
-        """Whether this is a peak with a width, not a slope that runs on or a ridge."""
-        drifting = xp.abs(self.newton) > 0.1 * xp.minimum(linalg.row_norms(self.frame), 1)
-        near = ~xp.any(drifting) | (self.smoothed < 1) & (linalg.row_norms(self.frame) < 30).all()
-        return self.finished & self.settled & ~xp.any(self.pinned) & near
 
 
 class _State(NamedTuple):
@@ -84,7 +79,7 @@ def unexplored(anchor: Array) -> Peak:
     no, zero = np.False_, xp.zeros((), anchor.dtype)
     frame = 3 * epsilon() ** 0.5 * xp.eye(anchor.size, dtype=anchor.dtype)
     flags = xp.zeros(anchor.shape, bool)
-    return Peak(anchor, frame, zero - xp.inf, 0 * anchor, zero, flags, no, no, no, np.int32(0))
+    return Peak(anchor, frame, zero - xp.inf, 0 * anchor, zero, flags, no, no, no, no, np.int32(0))
 
 
 def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Callable[..., Peak]:
@@ -117,7 +112,7 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
 
             touching = xp.where(peak.anchor <= low, -1, xp.where(peak.anchor >= high, 1, 0))
             survey = _survey(at, state, axes.has_bound, touching, frozen)
-            state, kick = _judge(state, survey, tolerance)
+            state, kick = _judge(state, survey, tolerance, axes.has_bound)
             basis = xp.where((survey.pinned | frozen)[:, None], 0, state.peak.frame)
 
             def evaluate(z: Array) -> Point:
@@ -157,7 +152,7 @@ def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
     )(u)
     result = -xp.append(value, gradient)
     return xp.where(
-        xp.isfinite(result).all(), result, np.append(np.inf, np.zeros(u.size)).astype(u.dtype)
+        xp.isfinite(result).all(), result, np.r_[np.inf, np.zeros(u.size)].astype(u.dtype)
     )
 
 
@@ -209,7 +204,7 @@ def _survey(
     return _Survey(centre, curvature, mean_gradient, pinned, ~valid.all())
 
 
-def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Array]:
+def _judge(state: _State, survey: _Survey, tolerance: Any, bounded: Array) -> tuple[_State, Array]:
     """Whiten by the survey, and decide whether to stop. Also return a way off a saddle."""
     peak, height, gradient = state.peak, -survey.centre.loss, -survey.centre.gradient
     diagonal = xp.sqrt(xp.abs(xp.diagonal(survey.curvature)))
@@ -246,6 +241,11 @@ def _judge(state: _State, survey: _Survey, tolerance: Any) -> tuple[_State, Arra
         settled=settled,
         finished=finished,
     )
+    # Towards an asymptote in a log coordinate, Newton's step stays near 1 as the width grows.
+    sigma = linalg.row_norms(frame)
+    drifting = bounded & ((xp.abs(peak.newton) > 0.5) & (sigma > 5) | (sigma > 100))
+    level = (slope < 0.2) | (peak.smoothed < 1.5)
+    peak = peak._replace(is_summit=finished & settled & level & ~xp.any(drifting | peak.pinned))
     best_height = xp.maximum(height, state.best_height)
     best_slope = xp.where(
         higher, slope, xp.where(settled, xp.minimum(slope, state.best_slope), state.best_slope)

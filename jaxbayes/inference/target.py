@@ -53,7 +53,7 @@ _values = jax.jit(jax.vmap(Coordinates.values, (None, 0)))
 
 
 def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
-    """The fields that every posterior has, from the tail exponents of each entry and side."""
+    """A posterior's `bounds` and `tails`, from the tail exponents of each entry and side."""
     limits = xp.stack([here.axes.lower, here.axes.upper], 1)
     exponents = xp.where(xp.isinf(limits), constant(exponents), np.inf).astype(limits.dtype)
     parts = here.layout.split(xp.concatenate([limits, exponents], 1))
@@ -66,7 +66,7 @@ def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
             part = xp.tile(xp.asarray(row, limits.dtype), (math.prod(slot.shape), 1))
         columns = [column.reshape(slot.shape) for column in part.T]
         bounds[slot.name], tails[slot.name] = tuple(columns[:2]), tuple(columns[2:])
-    return {"names": here.layout.names, "bounds": bounds, "tails": tails}
+    return {"bounds": bounds, "tails": tails}
 
 
 def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:

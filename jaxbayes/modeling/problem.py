@@ -32,6 +32,8 @@ class Problem:
     priors: list[Prior]
     groups: tuple[tuple[str, ...], ...] = static()
     layout: Layout = static()
+    uses_data: Any = None
+    """If it is an array, False there leaves the prior alone, in the same compiled code."""
 
     def terms(self) -> Iterator[tuple[Prior, Scope]]:
         """Each prior, and what it covers."""
@@ -54,7 +56,10 @@ class Problem:
 
     def log_density(self, values: Values) -> Array:
         """The log posterior, up to a constant."""
-        return self.log_likelihood(values) + self.log_prior(values)
+        log_likelihood = self.log_likelihood(values)
+        if self.uses_data is not None:
+            log_likelihood = jnp.where(self.uses_data, log_likelihood, 0)
+        return log_likelihood + self.log_prior(values)
 
     def log_prior_mass(self) -> tuple[Array, Array]:
         """The log of the constants that normalise the priors, and whether all are known."""
