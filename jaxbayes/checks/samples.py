@@ -22,6 +22,8 @@ class TestResult(NamedTuple):
     statistic: Any
     pvalue: Any
 
+    __test__ = False  # type: ignore[misc]  # Or pytest takes it for a test, by its name.
+
 
 def as_sample(value: Any, name: str, axis: int) -> tuple[Any, int]:
     """Return `value` as an array with points along `axis`, and that axis counted from the front."""
