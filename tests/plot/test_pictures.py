@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import astropy.units as u
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
@@ -162,3 +163,15 @@ def test_bad_input_is_named_before_a_figure_opens(call, message):
 def test_traces_are_handed_to_arviz():
     drawn = plot.traces({"a": X[:400].reshape(4, -1)})
     assert_array_equal(drawn.data["a"], X[:400].reshape(4, -1))
+
+
+def test_a_posterior_brings_its_exact_marginals_and_its_order():
+    model = jb.Model(
+        lambda b, a: dist.Normal(jnp.stack([a, b])), {"a": 0.0, "b": 1.0}, jb.priors.flat()
+    )
+    panels = plot.corner(jb.laplace(model, np.array([2.0, -3.0])))
+    x, density = line(panels[0, 0], "marginal")
+    assert panels[1, 0].get_xlabel() == "b"
+    assert_allclose(density, stats.norm.pdf(x, -3), rtol=1e-5)
+    inner = panels[1, 0].collections[1].get_paths()[1].vertices
+    assert_allclose(np.hypot(*(inner - [-3, 2]).T), stats.rayleigh.ppf(0.68), rtol=0.04)
