@@ -16,13 +16,17 @@ from jaxbayes.core.precision import epsilon, is_eager, xp
 _UNROLLED = 4
 
 
-@jax.custom_jvp
 def divide(a: Array, b: Array) -> Array:
     """a / b, with derivatives that don't form 1 / b², which overflows float32 in physical units."""
+    return _divide(jnp.asarray(a, float), jnp.asarray(b, float))
+
+
+@jax.custom_jvp
+def _divide(a: Array, b: Array) -> Array:
     return a / b
 
 
-@divide.defjvp
+@_divide.defjvp
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
     quotient = divide(a, b)

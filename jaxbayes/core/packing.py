@@ -53,6 +53,9 @@ def pack(obj: Any) -> Packed:
             # Integers are shapes and counts of axes, except where numpyro lists them as arguments.
             arguments = {*getattr(x, "arg_constraints", ()), "lower_bound", "upper_bound"}
             fields = {k: v for k, v in sorted(vars(x).items()) if k != "_validate_args"}
+            for name, constraint in getattr(x, "arg_constraints", {}).items():
+                if _is_whole(fields.get(name)) and _is_continuous(constraint):
+                    fields[name] = 1.0 * fields[name]
             return "object", type(x), *((k, describe(v, k in arguments)) for k, v in fields.items())
         if jax.tree_util.all_leaves([x]):
             return "constant", None if isinstance(x, weakref.ref) else x
@@ -60,6 +63,17 @@ def pack(obj: Any) -> Packed:
         return "tree", tree, *map(describe, children)
 
     return Packed(numbers, describe(obj))
+
+
+def _is_whole(x: Any) -> bool:
+    return type(x) is int or (isinstance(x, _NUMBERS) and np.dtype(jnp.result_type(x)).kind in "iu")
+
+
+def _is_continuous(constraint: Any) -> bool:
+    try:
+        return not constraint.is_discrete
+    except NotImplementedError:  # A dependent constraint need not say.
+        return False
 
 
 def _build(recipe: Any, numbers: list[Any]) -> Any:

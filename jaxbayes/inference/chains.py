@@ -71,7 +71,7 @@ def run_chains(
     size, kind = len(tuning.frame), tuning.frame.dtype
     run = _runner(problem, here, sampler, advance)
     # A window that is longer than the buffer keeps its latest draws.
-    ends = xp.append(xp.round(_WINDOWS * warmup), warmup + sampler.num_samples).astype(np.int32)
+    ends = xp.hstack([xp.round(_WINDOWS * warmup), warmup + sampler.num_samples]).astype(np.int32)
 
     def window(state: Any) -> Any:
         index, u, tuning, _ = state

@@ -181,8 +181,12 @@ def improper_findings(problem: Problem, axes: Axes, tails: Tails) -> list[Findin
 
 @jax.jit
 def _lacks_proper_prior(problem: Problem) -> Array:
-    """A proper prior may be flat for longer than the probes reach, and still fall in the end."""
+    """A proper prior may be flat for longer than the probes reach, and still fall in the end.
+
+    numpyro's transforms to a simplex or a matrix saturate, so those aren't judged either.
+    """
     proper = {k: prior.log_mass(scope)[1] for prior, scope in problem.terms() for k in scope.names}
+    proper |= {k: True for k, param in problem.params.items() if param.structure is not None}
     return ~jnp.concatenate([jnp.full(s.size, proper[s.name]) for s in problem.layout.slots])
 
 
