@@ -234,9 +234,9 @@ def bench_many_data():
         )
         assert result.megabytes is None or result.megabytes < 1000
         yield result
-        run(rows // 10)()
-        (tenth,) = medians(run(rows // 10))
-        yield Result(result.work, result.ours, "15 × a tenth of the rows", 15 * tenth, 1)
+        run(rows // 2)()
+        (half,) = medians(run(rows // 2))
+        yield Result(result.work, result.ours, "3 × half the rows", 3 * half, 1)
 
 
 def bench_custom_likelihoods():
