@@ -24,7 +24,18 @@ from jaxbayes.core.jaxprs import flatten, name_of
 MAX_LANDMARKS = 256
 
 _SWITCHES = {"abs", "sign", "max", "min", "lt", "le", "gt", "ge"}
-_ROUGH = {*_SWITCHES, "clamp", "floor", "ceil", "round", "sort", "while", "cond", "random_gamma"}
+_ROUGH = {
+    *_SWITCHES,
+    "clamp",
+    "floor",
+    "ceil",
+    "round",
+    "sort",
+    "argmax",
+    "while",
+    "cond",
+    "random_gamma",
+}
 _INTRICATE = {"sin", "cos", "tan", "rem", "gather", "dynamic_slice", "scan", "while"}
 _COPIES = {"neg", "convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy"}
 _SQUARES = {"integer_pow", "square"}
@@ -90,9 +101,17 @@ def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
     """Whether `fn` is sure to be smooth: no branch, loop or rounding depends on its argument."""
     for eqn in flatten(fn, argument, _opens).reached():
         whole = any(not jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in eqn.outvars)
-        if (whole or eqn.primitive.name in _ROUGH) and not _is_smooth(eqn):
+        if (whole or _branches(eqn)) and not _is_smooth(eqn):
             return False
     return True
+
+
+def _branches(eqn: Any) -> bool:
+    """Whether an equation, or any in the loop or call that it stands for, branches on a float."""
+    if "jaxpr" in eqn.params:
+        return any(map(_branches, eqn.params["jaxpr"].jaxpr.eqns))
+    floats = any(jnp.issubdtype(atom.aval.dtype, jnp.floating) for atom in eqn.invars)
+    return floats and eqn.primitive.name in _ROUGH
 
 
 def rounds(fn: Callable[[Any], Any], argument: Any) -> bool:

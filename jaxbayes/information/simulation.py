@@ -53,19 +53,27 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
             return over_batch(
                 density.icdf, uniform(key, (count, *d.batch_shape)), density.lower.shape
             )
-        return jnp.asarray(_sample(d, key, count), float_type())
+        if not d.event_shape:
+            return jnp.asarray(_sample(d, key, count), float_type())
+        keys = jax.random.split(key, -(-count // _chunk(d)))
+        chunks = jax.lax.map(lambda key: _sample(d, key, _chunk(d)), keys)
+        return jnp.asarray(jax.lax.collapse(chunks, 0, 2)[:count], float_type())
 
     if not d.event_shape and scalars.is_discrete(d) and (moments := _moments(d)):
         return _rounded(key, d, *moments, count)
     try:
-        smooth = is_differentiable(sample, numbers) and not d.support.is_discrete
+        smooth = not (d.support.is_discrete or getattr(d, "lists_events", False))
+        if smooth:
+            smooth = is_differentiable(lambda numbers: _sample(build(numbers), key, 1), numbers)
+        else:
+            jax.eval_shape(sample, numbers)
     except (NotImplementedError, ImportError) as error:
         raise ValueError(
             f"The information of {family_name(d)} needs Monte Carlo, but it can't be sampled."
         ) from error
     kinks = None if d.event_shape or d.support.is_discrete else _kinks(d)
     smooth &= kinks is None
-    if smooth and not getattr(d, "lists_events", False):
+    if smooth:
         return Draws(sample(numbers)[None], jnp.full((1, count, *d.batch_shape), -math.log(count)))
 
     def reweighted(origin: Sequence[Array]) -> tuple[Array, Array]:
@@ -158,7 +166,17 @@ def _rounded(key: Array, d: Any, mean: Array, variance: Array, count: int) -> Dr
 
 
 def _log_term(d: Any, x: Array) -> Array:
-    return d.log_intensity(x) if getattr(d, "lists_events", False) else log_prob(d, x)
+    if not d.event_shape:
+        return d.log_intensity(x) if getattr(d, "lists_events", False) else log_prob(d, x)
+    rows = x.reshape(-1, *d.shape())
+    padded = jnp.concatenate([rows, jnp.repeat(rows[:1], -len(rows) % _chunk(d), axis=0)])
+    values = jax.lax.map(lambda x: log_prob(d, x), padded.reshape(-1, _chunk(d), *d.shape()))
+    return jax.lax.collapse(values, 0, 2)[: len(rows)].reshape(x.shape[: x.ndim - d.event_dim])
+
+
+def _chunk(d: Any) -> int:
+    """Multivariate draws to take at once. Long batches of LAPACK calls can deadlock XLA's pool."""
+    return int(np.clip(2**12 / max(1, math.prod(d.shape())) ** 1.5, 1, 256))
 
 
 def scores(made: Draws, build: Build, numbers: list[Array], tangents: list[Array]) -> Scores:
