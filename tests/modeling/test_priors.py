@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxbayes as jb
 from jaxbayes import priors
-from tests.problems import normal, positive
+from tests.problems import R, V, normal, positive
 
 
 def log_prior(prior, x, lower=None, upper=None):
@@ -202,3 +202,18 @@ def test_a_prior_with_no_meaning_is_an_error(likelihood, prior, status):
     with pytest.raises(jb.InferenceError) as caught:
         jb.Model(likelihood, NORMAL, prior).log_prior(HELD)
     assert caught.value.status == jb.Status[status]
+
+
+def test_jeffreys_on_coefficients_with_log_uniform_noise_gives_students_intervals():
+    def regression(intercept, slope, sigma):
+        return dist.Normal(intercept + slope * R, sigma)
+
+    prior = {
+        ("intercept", "slope"): priors.jeffreys(at={"sigma": 1}),
+        "sigma": priors.log_uniform(),
+    }
+    model = jb.Model(regression, {"intercept": 1.0, "slope": 100.0, "sigma": 50.0}, prior)
+    intervals, fit = jb.integrate(model, V).hpd(0.95), stats.linregress(R, V)
+    for name, error in [("intercept", fit.intercept_stderr), ("slope", fit.stderr)]:
+        exact = stats.t.interval(0.95, len(R) - 2, getattr(fit, name), error)
+        assert_allclose(intervals[name], exact, atol=1e-3 * error)
