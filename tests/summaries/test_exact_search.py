@@ -110,6 +110,36 @@ class Tabulated(dist.Distribution):
         return x, self.log_prob(x), self.cdf(x)
 
 
+class Coarse(dist.Distribution):
+    """A unit normal above 0, with few points on its grid."""
+
+    support = dist.constraints.positive
+
+    def __init__(self, loc):
+        self.loc = loc
+        super().__init__(loc.shape, validate_args=False)
+
+    def log_prob(self, x):
+        return -((x - self.loc) ** 2) / 2 - jnp.log(ndtr(self.loc) * (2 * np.pi) ** 0.5)
+
+    def cdf(self, x):
+        return 1 - ndtr(self.loc - x) / ndtr(self.loc)
+
+    def grid(self):
+        x = 1e-9 + 8 * jnp.linspace(0, 1, 24)[:, None] ** 2 + 0 * self.loc
+        return x, self.log_prob(x), self.cdf(x)
+
+
+def test_a_coarse_grid_does_not_decide_whether_an_end_reaches_its_bound():
+    loc = np.linspace(1.2, 1.5, 301)
+    lower, upper = jb.hpd(Coarse(loc), 0.9)
+    radius = stats.norm.ppf((1 + 0.9 * stats.norm.cdf(loc)) / 2)
+    limit = stats.truncnorm(-loc, np.inf, loc).ppf(0.9)
+    assert_array_equal(lower == 0, radius > loc)
+    assert_allclose(lower, np.maximum(loc - radius, 0), atol=1e-9)
+    assert_allclose(upper, np.where(radius > loc, limit, loc + radius), rtol=1e-9)
+
+
 def test_a_distribution_with_a_grid_is_polished_on_its_own_functions():
     assert_allclose(jb.hpd(Tabulated(0.7), 0.9), lognormal_hpd(0, 0.7, 0.9), rtol=1e-10)
     assert_allclose(jb.quantile(Tabulated(0.7), [0, 0.5, 1]), [0, 1, np.inf])

@@ -4,6 +4,7 @@ Its ends hold the probability between them, and either have the same density or 
 *held* on an edge. A grid shows every local optimum, and Newton's method polishes the best.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,20 +14,30 @@ from jax import lax
 
 from jaxbayes.core.mesh import leading, take
 from jaxbayes.core.precision import epsilon
-from jaxbayes.summaries.exact.grids import Edges, Grid, Law, least, noise
+from jaxbayes.summaries.exact.grids import Edges, Grid, Law, least, noise, numbered
 
-_MOST_STEPS = 40
+_MOST_STEPS, _SHORT_GRID = 40, 96
 
 
 def search(law: Law, prob: Any) -> tuple[Any, Any]:
     """The two ends, and whether they settled."""
     grid = law.grid()
-    widths, ends, held = _candidates(grid, law.edges(grid), lax.stop_gradient(1 - prob), law.rivals)
+    edges, outside = law.edges(grid), lax.stop_gradient(1 - prob)
+
+    on_bound = edges.place == _bounds(law, edges.place[0])
+    rim = jnp.stack([grid.x[0], grid.x[-1]]), jnp.where(on_bound, edges.ahead, -jnp.inf).max(0)
+
+    def scan(grid: Grid) -> tuple[Any, Any, Any]:
+        return _candidates(grid, edges, outside, law.rivals)
+
     if law.rivals == 1:
+        widths, ends, held = _without_padding(scan, grid)
         ends, held = _picked(jnp.argmin(widths, 0), ends, held)
-        return polish(law, ends, held, prob)
+        return polish(law, ends, held, prob, rim)
+    widths, ends, held = scan(grid)
     hopeful = widths <= 1.5 * widths.min(0)
-    found, now_held, settled = _newton(law, ends, held, 1 - prob, hopeful)
+    rim = rim[0][:, None], rim[1][:, None]
+    found, now_held, settled = _newton(law, ends, held, outside, hopeful, rim)
     exact = jnp.where(settled, found[1] - found[0], jnp.inf)
     tied = exact <= exact.min(0) * (1 + max(1e-10, 30 * epsilon()))
     best = jnp.argmin(jnp.where(tied & hopeful, found[0], jnp.inf), 0)
@@ -35,10 +46,18 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     return found, exact.min(0) < 1.5 * widths.min(0) + 16 * epsilon() * jnp.abs(found[0])
 
 
-def polish(law: Law, start: Any, held: Any, prob: Any) -> tuple[Any, Any]:
-    """The optimum next to `start`, and whether it settled. Ends that are `held` stay put."""
-    found, now_held, settled = _newton(law, start, held, 1 - prob, True)
+def polish(law: Law, start: Any, held: Any, prob: Any, rim: Any = None) -> tuple[Any, Any]:
+    """The optimum next to `start`, and whether it settled."""
+    found, now_held, settled = _newton(law, start, held, 1 - prob, True, rim)
     return _with_derivatives(law, found, start, held, now_held, 1 - prob), settled
+
+
+def _without_padding(scan: Callable[[Grid], Any], grid: Grid) -> Any:
+    """A grid of fixed length mostly repeats its end points, and is scanned faster without them."""
+    first, last = (grid.x == grid.x[0]).sum(0) - 1, (grid.x < grid.x[-1]).sum(0)
+    index = jnp.minimum(first + numbered(grid.x[:_SHORT_GRID]), last)
+    short = Grid(*(take(column, index) for column in grid))
+    return lax.cond(jnp.all(last - first < _SHORT_GRID), lambda: scan(short), lambda: scan(grid))
 
 
 def _picked(index: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -119,8 +138,14 @@ def _outside(law: Law, ends: Any, at_bound: Any) -> tuple[Any, Any]:
     return jnp.where(at_bound[0], 0, below[0]) + jnp.where(at_bound[1], 0, above[1]), x
 
 
-def _newton(law: Law, start: Any, held: Any, outside: Any, active: Any) -> tuple[Any, Any, Any]:
-    """The ends, those that are held now, and whether they settled. None has a derivative."""
+def _newton(
+    law: Law, start: Any, held: Any, outside: Any, active: Any, rim: Any
+) -> tuple[Any, Any, Any]:
+    """The ends, those that are held now, and whether they settled. None has a derivative.
+
+    `rim` holds the grid's outermost points and the log-density at the bounds. A rough scan can't
+    tell whether an end just reaches its bound, so with these an end may land on it, or leave it.
+    """
     start, bounds, outside = lax.stop_gradient((start, _bounds(law, start), outside))
     eps = epsilon()
 
@@ -144,14 +169,20 @@ def _newton(law: Law, start: Any, held: Any, outside: Any, active: Any) -> tuple
         logarithmic = nearest + inwards * room * jnp.exp(jnp.clip(inwards * step, -30, 1))
         moved = jnp.where(room <= width, logarithmic, ends + unit * jnp.clip(step, -0.5, 0.5))
         landed = (jnp.abs(moved - bounds) <= np.finfo(ends.dtype).tiny / eps**2) & ~held
-        moved = jnp.where(held, ends, jnp.where(landed, bounds, moved))
+        leaves = jnp.zeros_like(held)
+        if rim is not None:
+            reaches, sign = rim[1] >= log_prob[::-1] - noise(rim[1]), leading([1, -1], width)
+            landed |= reaches & (sign * (moved - rim[0]) < 0) & free
+            leaves = held & (ends == bounds) & ~reaches & ~held[::-1] & (jnp.abs(miss) < eps**0.4)
+            moved = jnp.where(leaves, ends + 0.01 * sign * width, moved)
+        moved = jnp.where(held & ~leaves, ends, jnp.where(landed, bounds, moved))
         sound = jnp.isfinite(step).all(0) & (width > 0) & (room >= 0).all(0)
         size = jnp.where(jnp.abs(step * unit) <= 4 * eps * jnp.abs(ends), 0, jnp.abs(step)).max(0)
-        size = jnp.where(sound, jnp.where(landed.any(0), 1, size), jnp.inf)
+        size = jnp.where(sound, jnp.where((landed | leaves).any(0), 1, size), jnp.inf)
         new = (
             jnp.where(sound, moved, (ends + last) / 2),
             jnp.where(sound, ends, last),
-            held | (landed & sound),
+            held ^ ((landed | leaves) & sound),
             size,
         )
         kept = (jnp.where(done, a, b) for a, b in zip((ends, last, held, error), new, strict=True))
@@ -176,7 +207,7 @@ def _with_derivatives(
 ) -> Any:
     """Differentiate the two conditions implicitly. An end that is held moves with its edge."""
     bounds = _bounds(law, found)
-    ends = jnp.where(first_held, start, jnp.where(held, bounds, found))
+    ends = jnp.where(first_held & held, start, jnp.where(held, bounds, found))
     at_bound = held & (found == bounds)
     room = lax.stop_gradient(jnp.minimum(found - bounds[0], bounds[1] - found))
     unit = jnp.where(held, 0, jnp.minimum(found[1] - found[0], room))
