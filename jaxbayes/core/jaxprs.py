@@ -108,7 +108,7 @@ def separate(fn: Callable[[Any], Any], x: Any) -> tuple[Callable[..., Any], list
     Returns None unless every step that depends on x is known to act on each element alone.
     """
     flat = flatten(fn, x, lambda eqn: eqn.primitive.name == "jit")
-    steps = []
+    steps: list[tuple[Any, Callable[..., Any]]] = []
     for eqn in flat.reached():
         if eqn.primitive.name in _ELEMENTWISE:
             steps.append((eqn, functools.partial(eqn.primitive.bind, **eqn.params)))

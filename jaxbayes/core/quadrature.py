@@ -81,7 +81,7 @@ class Rule:
     def error(self, terms: Any) -> Any:
         """A bound on the panels' error in `terms.sum(0)`, from their highest Legendre terms."""
         panels, _, integers = self.split(terms)
-        error = sum(self.nodes.error(panels, 2)).sum(0)
+        error = jnp.add(*self.nodes.error(panels, 2)).sum(0)
         if not self.head:
             return error
         # Where a sum turns into an integral, the first term left out is an eighth difference.

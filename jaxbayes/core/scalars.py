@@ -30,6 +30,7 @@ TRUNCATED = named(
 )
 POWER_LAWS = named("DoublyTruncatedPowerLaw", "LowerTruncatedPowerLaw")
 HURDLES = named("HurdleProbs")
+_GATED = named("ZeroInflatedProbs", "HurdleProbs")
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 LISTED = (*CATEGORICAL, dist.BernoulliProbs, dist.BernoulliLogits)
 
@@ -178,7 +179,7 @@ def _image(transforms: list[Any], x: Any) -> Any:
 def hints(d: Any) -> list[Any]:
     """Points near the mass that the log-density's own formula doesn't show."""
     d = unwrap(d)
-    if isinstance(d, (dist.ZeroInflatedProbs, *HURDLES)):
+    if isinstance(d, _GATED):
         return hints(d.base_dist)
     if isinstance(d, dist.MixtureSameFamily):
         inner = d.component_distribution

@@ -96,7 +96,7 @@ def _plan(
             continue
         moving = [i for i, flag in enumerate(block.distribution.numbers) if flag]
         plan = Plan(route(varies, method, key is not None), varies, moving)
-        if plan.route == "monte_carlo":
+        if key is not None and plan.route == "monte_carlo":
             typical = None if reference is None else _floats(program(reference))[index]
             plan = dataclasses.replace(plan, key=jax.random.fold_in(key, index), reference=typical)
         plans.append(plan)
@@ -140,7 +140,9 @@ def _through_scores(
         )
         findings.append(fault(Status.INVALID_INPUT, norms == 0, message, labels=labels))
     relative = jnp.full_like(norms, 64 * epsilon())
-    for share in (share for share in shares if share.error is not None):
+    for share in shares:
+        if share.error is None:
+            continue
         part = (share.error / jnp.where(norms > 0, norms, jnp.inf)) ** 2
         findings.append(share.doubt(part, labels))
         relative += part
@@ -152,7 +154,10 @@ def _through_hessian(
     program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
 ) -> Information:
     truths = _floats(program(theta))
-    means = [p and p.mean_log_prob(b, theta.size) for p, b in zip(plans, truths, strict=True)]
+    means = [
+        None if p is None else p.mean_log_prob(b, theta.size)
+        for p, b in zip(plans, truths, strict=True)
+    ]
 
     def mean_log_likelihood(x: Array) -> Array:
         total = jnp.zeros((), theta.dtype)

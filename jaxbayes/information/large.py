@@ -4,9 +4,10 @@ Each element's small information matrix is taken in the distribution's own argum
 elements at a time, and only then mapped to the parameters.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -59,10 +60,14 @@ def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: A
         for i, t, width in zip(moving, tangents, widths, strict=True)
         for slope in jnp.moveaxis(t.reshape(len(t), -1, width), -1, 0)
     ]
+
+    def mapped(combine: Callable[[Array, Array], Array], rows: Array) -> Array:
+        return functools.reduce(jnp.add, itertools.starmap(combine, zip(slopes, rows, strict=True)))
+
     return Scores(
-        sum(slope[:, None] * row for slope, row in zip(slopes, found.columns, strict=True)),
-        sum(jnp.abs(slope) * row for slope, row in zip(slopes, found.error, strict=True)),
-        sum((slope != 0) & row for slope, row in zip(slopes, found.irregular, strict=True)) > 0,
+        mapped(lambda slope, row: slope[:, None] * row, found.columns),
+        mapped(lambda slope, row: jnp.abs(slope) * row, found.error),
+        mapped(lambda slope, row: (slope != 0) & row, found.irregular),
         found.broken,
     )
 

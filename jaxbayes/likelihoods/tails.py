@@ -40,7 +40,8 @@ def log_between(d: Any, kernel: Kernel) -> Array:
         finite = jnp.isfinite(end)
         tail = _log_ndtr(sign * divide(jnp.where(finite, end, d.loc) - d.loc, d.scale))
         ends.append(jnp.where(finite, tail, jnp.where(sign * end > 0, 0, -jnp.inf)))
-    less, more = jnp.where(sign > 0, *ends), jnp.where(sign > 0, *ends[::-1])
+    low, high = ends
+    less, more = jnp.where(sign > 0, low, high), jnp.where(sign > 0, high, low)
     return more + jnp.log(-jnp.expm1(less - more))
 
 
