@@ -74,6 +74,11 @@ class Rule:
         offsets = jnp.expand_dims(self.offsets, range(3, 3 + values.ndim - self.points.ndim))
         return _join(panels, probes[0] + offsets * (probes[1] - probes[0]), integers)
 
+    def scale_ends(self, values: Any, factors: Any) -> Any:
+        """Multiply the values at each end's nodes by that end's factor."""
+        panels, ends, integers = self.split(values)
+        return _join(panels, ends * factors, integers)
+
     def log_terms(self, values: Any) -> Any:
         """The log of each node's mass, from the log-density at the points."""
         return jnp.where(self.live, self.extend(values) + self.log_weights, -jnp.inf)

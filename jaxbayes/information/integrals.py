@@ -109,7 +109,9 @@ def scores(
     columns = jnp.where(total > (8 * rounding) ** 2, columns, 0)
     probes = rule.split(stop_gradient(at_points - mean) / scale)[1]
     terms = terms[: len(rule.points)]
-    excess = tail_excess(rule, probes, rule.split(terms)[1].sum(0), stop_gradient(level))
+    excess, gain = tail_excess(rule, probes, rule.split(terms)[1].sum(0), stop_gradient(level))
+    nodes, atoms = jnp.split(columns, [len(terms)])
+    columns = jnp.concatenate([rule.scale_ends(nodes, jnp.sqrt(gain)), atoms])
     error = rule.error(terms) + excess + 2 * rounding * jnp.sqrt(total)
     error += total * (density.error + 64 * epsilon())
     motion = along(lambda p: edges(p.kernel, density.lower.shape))

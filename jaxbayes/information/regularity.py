@@ -33,12 +33,13 @@ def moving_edges(rule: Rule, edges: Array, speeds: Array) -> Array:
     return (moves & jumps).any(1)
 
 
-def tail_excess(rule: Rule, scores: Array, counted: Array, log_total: Array) -> Array:
+def tail_excess(rule: Rule, scores: Array, counted: Array, log_total: Array) -> tuple[Array, Array]:
     """How much of the squared score's mean the rule may miss at its ends; inf if that diverges.
 
     `scores` holds the values at the probes, and `counted` the share that the rule gives each end.
     The rule takes a score there for a straight line in log distance. One that is a power of the
-    distance is integrated as such instead.
+    distance is integrated as such instead; the second result is the factor that this puts on each
+    end's share.
     """
     u = rule.log_distances[:, :, :, None]
     slopes = jnp.diff(scores, axis=0) / jnp.diff(u, axis=0)
@@ -48,6 +49,5 @@ def tail_excess(rule: Rule, scores: Array, counted: Array, log_total: Array) -> 
     matters = (counted > 0) & (values[0] + u[0] > np.log(epsilon()))
     curved = matters & (bend > 0.02)
     mass = jnp.where(decay > np.sqrt(epsilon()), jnp.exp(log_mass), jnp.inf)
-    return jnp.where(curved, jnp.abs(mass - counted), jnp.where(matters, counted * bend, 0)).sum(
-        (0, 1)
-    )
+    excess = jnp.where(curved, jnp.abs(mass - counted), jnp.where(matters, counted * bend, 0))
+    return excess.sum((0, 1)), jnp.where(curved & jnp.isfinite(mass), mass / counted, 1)

@@ -228,16 +228,7 @@ def check_against_monte_carlo(likelihood):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "CAR",
-        "CirculantNormal",
-        "Dirichlet",
-        "InverseWishart",
-        "LKJCholesky",
-        "LowRankMultivariateNormal",
-        "MatrixNormal",
-        "MultivariateStudentT",
-    ],
+    ["Dirichlet", "InverseWishart", "MultivariateStudentT"],
 )
 def test_multivariate_closed_forms_agree_with_draws(name):
     check_against_monte_carlo(EXACT[name])

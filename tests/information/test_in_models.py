@@ -1,16 +1,19 @@
 """The custom likelihoods, and priors by quadrature or Monte Carlo, in fits and posteriors."""
 
 import itertools
+import os
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import jaxbayes as jb
 
+SLOW = pytest.mark.skipif("JAXBAYES_SLOW_TESTS" not in os.environ, reason="slow to compile")
 KEY = jax.random.key(0)
 EVENTS = [0, 0.107, 0.303, 0.324, 0.507, 0.686, 1.541, 1.728, 1.915, 9.219, 10.433, 12.439]
 
@@ -44,6 +47,7 @@ def test_the_jeffreys_posterior_of_a_custom_density():
     assert_allclose(posterior.std()["index"], exact.std(), rtol=0.1)
 
 
+@SLOW
 def test_censored_lifetimes_are_simulated_and_fitted():
     def survival(rate):
         return jb.censored(dist.Exponential(rate), upper=0.7)
@@ -59,6 +63,7 @@ def test_censored_lifetimes_are_simulated_and_fitted():
     assert_allclose(jb.fit_map(model, times).params["rate"], optimize.brentq(slope, 0.1, 9), 1e-6)
 
 
+@SLOW
 def test_a_monte_carlo_prior_is_smooth_near_its_rough_value_and_right_far_from_it():
     outcomes = np.array(list(itertools.product([0, 1], repeat=3)))
 

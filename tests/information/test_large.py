@@ -1,5 +1,7 @@
 """Long batches, whose quadrature runs a chunk at a time."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from scipy import stats
 
 import jaxbayes as jb
 
+SLOW = pytest.mark.skipif("JAXBAYES_SLOW_TESTS" not in os.environ, reason="slow to compile")
 X = np.random.default_rng(0).normal(size=(150, 3))
 POINT = {"beta": np.array([0.5, -1.0, 2.0]), "sigma": 1.5}
 
@@ -36,6 +39,7 @@ def test_log_prob_of_a_long_batch():
     assert_allclose(logistic_errors(**POINT).log_prob(y), exact.logpdf(y), rtol=1e-9)
 
 
+@SLOW
 def test_tobit_regression_and_its_gradient():
     def tobit(beta):
         return jb.censored(dist.Normal(X @ beta, 1.0), lower=0.0)

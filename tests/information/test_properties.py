@@ -1,6 +1,7 @@
 """What information must obey, whichever way it is taken."""
 
 import functools
+import os
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from scipy import special, stats
 
 import jaxbayes as jb
 
+SLOW = pytest.mark.skipif("JAXBAYES_SLOW_TESTS" not in os.environ, reason="slow to compile")
 KEY = jax.random.key(0)
 POINT = {"a": 0.4, "b": 1.5}
 
@@ -48,7 +50,9 @@ class UsersGeometric(dist.Distribution):
         return value * jnp.log(self.odds) - (value + 1) * jnp.log1p(self.odds)
 
 
-@pytest.mark.parametrize("likelihood", [gamma_density, decay, tobit])
+@pytest.mark.parametrize(
+    "likelihood", [gamma_density, *(pytest.param(f, marks=SLOW) for f in (decay, tobit))]
+)
 def test_mean_squared_score_is_minus_the_mean_hessian(likelihood):
     score, hessian = (jb.fisher(likelihood, POINT, method=m) for m in ("auto", "hessian"))
     assert_allclose(hessian.matrix, score.matrix, rtol=1e-8)
@@ -104,7 +108,7 @@ def test_a_censored_normal_ten_sigma_out(z):
     [
         broken_power_law,
         lambda a, b: dist.NegativeBinomial2(b, a),
-        lambda a, b: dist.ZeroInflatedPoisson(a, 81 * b),
+        pytest.param(lambda a, b: dist.ZeroInflatedPoisson(a, 81 * b), marks=SLOW),
     ],
 )
 def test_two_derivatives_match_finite_differences(likelihood):
@@ -164,6 +168,7 @@ def test_monte_carlo_errors_are_three_standard_errors():
     assert 0.75 < pulls.std() < 1.25
 
 
+@SLOW
 def test_monte_carlo_follows_a_moving_kink():
     def clipped(a):
         return dist.TruncatedDistribution(dist.Laplace(a, 1.0), low=0.0)

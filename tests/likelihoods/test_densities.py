@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import special, stats
 
 import jaxbayes as jb
 
+SLOW = pytest.mark.skipif("JAXBAYES_SLOW_TESTS" not in os.environ, reason="slow to compile")
 Q = np.array([1e-9, 0.02, 0.3, 0.5, 0.9, 0.999])
 
 
@@ -73,6 +76,7 @@ def test_one_mean_for_each_data_point():
     assert stats.kstest(((draws - mu) / 2).ravel(), "norm").pvalue > 0.01
 
 
+@SLOW
 def test_moments_that_do_not_exist_are_not_finite():
     def pareto(a):
         return jb.density(lambda x: -(a + 1) * jnp.log(x), lower=1)

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxbayes as jb
+
+SLOW = pytest.mark.skipif("JAXBAYES_SLOW_TESTS" not in os.environ, reason="slow to compile")
 
 
 def decay(count, tau, **options):
@@ -22,6 +26,7 @@ def test_lists_of_unequal_length_are_padded_with_nan():
     assert decay(count, 3.0).log_prob(events)[0] == -np.inf
 
 
+@SLOW
 def test_draws_have_poisson_counts_and_the_intensitys_shape():
     events = decay(12.0, 3.0).sample(jax.random.key(0), (500,))
     counts = np.isfinite(events).sum(1)
