@@ -47,7 +47,6 @@ class Coverage:
         status: The `Status` bits of all of them.
     """
 
-    names: tuple[str, ...] = static()
     prob: Any
     fraction: dict[str, Any]
     error: dict[str, Any]
@@ -55,6 +54,7 @@ class Coverage:
     above: dict[str, Any]
     flagged: Any
     status: Any
+    names: tuple[str, ...] = static()
 
     def __repr__(self) -> str:
         def rows() -> Iterator[list[str]]:
@@ -142,7 +142,7 @@ def coverage(
         smoothed = {name: (count * x + 0.5) / (count + 1) for name, x in inside.items()}
         error = {name: xp.sqrt(p * (1 - p) / (count + 2)) for name, p in smoothed.items()}
         status = xp.bitwise_or.reduce(statuses)
-        return Coverage(names, prob, inside, error, below, above, (statuses != 0).sum(), status)
+        return Coverage(prob, inside, error, below, above, (statuses != 0).sum(), status, names)
 
 
 def _method(method: Any, model: Model, inputs: Any) -> Callable[[Array, Any], Any]:

@@ -37,10 +37,10 @@ class Comparison:
         status: `Status` bits, with those of the posteriors.
     """
 
-    names: tuple[str, ...] = static()
     log_evidence: dict[str, Any]
     probability: dict[str, Any]
     status: Any
+    names: tuple[str, ...] = static()
 
     def log_bayes_factor(self, model: str, against: str) -> Any:
         """The natural logarithm of `bayes_factor`."""
@@ -109,7 +109,9 @@ def compare(evidences: Mapping[str, Any], *, prior: Mapping[str, Any] | None = N
         status |= xp.any(~normalised, 0) * np.int32(Status.IMPROPER)
         status |= xp.any(undefined, 0) * np.int32(Status.INVALID_INPUT)
         void = xp.where(xp.any(~normalised | undefined, 0), np.nan, 1)
-        fields = (dict(zip(names, x * void, strict=True)) for x in (log_z, probability))
+        log_evidence, probabilities = (
+            dict(zip(names, x * void, strict=True)) for x in (log_z, probability)
+        )
         # One row of a stack doesn't stop the others.
         found = doubt if status.ndim else fault
         missing = "The evidence of $names is NaN or infinite, or no model can explain the data."
@@ -120,9 +122,13 @@ def compare(evidences: Mapping[str, Any], *, prior: Mapping[str, Any] | None = N
         overall = functools.reduce(
             operator.or_, (xp.any(status & s.value) * s.value for s in Status)
         )
-        result = deliver(Comparison(names, *fields, status), xp.int32(overall), findings)
-    ordered = ({k: x[k] for k in names} for x in (result.log_evidence, result.probability))
-    return Comparison(names, *ordered, result.status)
+        result = deliver(
+            Comparison(log_evidence, probabilities, status, names), xp.int32(overall), findings
+        )
+    log_evidence, probabilities = (
+        {k: x[k] for k in names} for x in (result.log_evidence, result.probability)
+    )
+    return Comparison(log_evidence, probabilities, result.status, names)
 
 
 def _by_model(found: Any) -> Any:
@@ -161,6 +167,6 @@ def _check_same_data(evidences: Mapping[str, Any]) -> None:
         if values.shape != others.shape or not np.allclose(values, others, rtol=1e-6, atol=0):
             raise ValueError(
                 f"The evidences of {first!r} and {name!r} are of different data, so their ratio is "
-                "no Bayes factor. If one is of transformed data, add the log of the Jacobian to its "
-                "log_evidence, and pass that number."
+                "no Bayes factor. If one is of transformed data, add the log of the Jacobian to "
+                "its log_evidence, and pass that number."
             )

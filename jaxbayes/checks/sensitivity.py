@@ -37,10 +37,10 @@ class Sensitivity:
         status: `Status` bits, of the posteriors that were compared.
     """
 
-    names: tuple[str, ...] = static()
     shift: dict[str, Any]
     narrowing: dict[str, Any]
     status: Any
+    names: tuple[str, ...] = static()
 
     @property
     def dominates(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def prior_sensitivity(
         else:
             changes, status = _swapped(posterior, other), posterior.status | other.status
         shift, narrowing = ({k: changes[k][i][()] for k in posterior.names} for i in (0, 1))
-        return Sensitivity(posterior.names, shift, narrowing, xp.asarray(status)[()])
+        return Sensitivity(shift, narrowing, xp.asarray(status)[()], posterior.names)
 
 
 def _under(posterior: Posterior, prior: Any, source: Source) -> Posterior:

@@ -71,7 +71,8 @@ def to_arviz(
         # These two belong to the prior that was sampled.
         stats = {name: x for name, x in stats.items() if name not in ("lp", "energy")}
         draws, stats = (_resampled(part, np.asarray(log_weights)) for part in (draws, stats))
-    groups, kept = {"posterior": draws, "sample_stats": stats}, {}
+    groups = {"posterior": draws, "sample_stats": stats}
+    kept: dict[str, Any] = {}
     if any(x is not None for x in (posterior.source, model, data)):
         source = source_of(posterior, model, data, inputs)
         groups["observed_data"], groups["log_likelihood"], kept = _data(
@@ -80,7 +81,7 @@ def to_arviz(
     dims = dict(dims or {})
     if unknown := [name for name in dims if not any(name in group for group in groups.values())]:
         raise ValueError(f"dims has the unknown {', '.join(map(repr, unknown))}.")
-    labels = dict(coords or {})
+    labels: dict[Any, Any] = dict(coords or {})
     for name, places in kept.items():
         labels.setdefault(_axes(name, 1, dims)[0], places)
 

@@ -147,7 +147,8 @@ def _log_ratios(
         )
         return jnp.where(new.allows(values), now - was, -jnp.inf), after.entries(values)
 
-    return *new.map(one, draws), before, after
+    ratios, entries = new.map(one, draws)
+    return ratios, entries, before, after
 
 
 @jax.jit

@@ -149,7 +149,8 @@ class Model:
             >>> print(target.constrain(target.init)["x"])
             2.0
         """
-        problems, heights, caller = {}, [], float_type()
+        problems, caller = {}, float_type()
+        heights: list[Any] = []
         # A traced program holds its precision, and an eager call and the caller's `jit` may differ.
         for dtype in dict.fromkeys([np.dtype(float), caller] if is_eager() else [caller]):
             with working_precision(dtype):
@@ -158,7 +159,9 @@ class Model:
                 if not heights:
                     log_mass = _start_of(problem)
                 heights.append(log_density(problem, u, log_mass))
-        if len(heights) > 1 and not np.isclose(*map(float, heights), rtol=1e-4, atol=0.1):
+        if len(heights) > 1 and not np.isclose(
+            float(heights[1]), float(heights[0]), rtol=1e-4, atol=0.1
+        ):
             warn(
                 "In float32, which a sampler's jit will use, the log-density at the start is "
                 f"{float(heights[1]):.6g} in place of {float(heights[0]):.6g}. Turn on x64 "

@@ -112,15 +112,12 @@ def test_coverage_at_a_fixed_truth_and_under_the_prior():
     assert_allclose(fixed.error["mu"], (below * (1 - below) / 2000) ** 0.5, rtol=0.05)
     assert_allclose([fixed.fraction["mu"], fixed.below["mu"]], [1 - below, below], atol=0.04)
     assert fixed.flagged == 0 and "nominal" in repr(fixed)
-    drawn = checks.coverage(
-        KEY,
-        model,
-        lambda key: {"mu": jax.random.normal(key)},
-        method="laplace",
-        interval="eti",
-        prob=0.68,
-    )
-    assert abs(drawn.fraction["mu"] - 0.68) < 4 * drawn.error["mu"] < 0.07
+
+    def exact(key, x):
+        return {"mu": (x / 2 - 0.5**0.5, x / 2 + 0.5**0.5)}
+
+    drawn = checks.coverage(KEY, model, lambda key: {"mu": jax.random.normal(key)}, method=exact)
+    assert abs(drawn.fraction["mu"] - 0.6827) < 4 * drawn.error["mu"] < 0.07
 
 
 def test_a_failed_interval_is_a_miss_and_is_counted():

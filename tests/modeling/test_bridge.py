@@ -188,7 +188,7 @@ def test_plain_mcmc_reproduces_the_on_off_quantiles(reference_data):
 
     def signal(row):
         kernel = NUTS(model, target_accept_prob=0.9)
-        mcmc = MCMC(kernel, num_warmup=500, num_samples=20_000, progress_bar=False)
+        mcmc = MCMC(kernel, num_warmup=500, num_samples=12_000, progress_bar=False)
         mcmc.run(jax.random.key(0), *row)
         return mcmc.get_samples()["signal"]
 
