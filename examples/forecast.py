@@ -24,7 +24,7 @@ def design(k, precision):
 
 
 # As an input the covariance is held fixed. Computed inside `survey`, it would count as signal.
-designs = design(np.geomspace(0.1, 1, 8), 0.10), design(np.geomspace(1, 10, 8), 0.03)
+designs = design(np.geomspace(0.1, 1, 8), 0.02), design(np.geomspace(1, 10, 8), 0.03)
 wide, deep = (jb.fisher(survey, fiducial, inputs=inputs) for inputs in designs)
 both = (wide + deep).marginalize("noise")
 
