@@ -75,10 +75,9 @@ plugins:
           options:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_", "!^tree_(un)?flatten$"]
+            filters: ["!^_", "!^(allows|at|bind|replace|tree_flatten|tree_unflatten)$"]
             line_length: 88
             members_order: source
-            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true
