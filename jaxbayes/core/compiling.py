@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxbayes.core.precision import is_eager, to_caller
@@ -51,8 +52,9 @@ def checked(
 def deliver(result: T, status: Any, findings: Sequence[Finding]) -> T:
     """Hand a concluded result to the caller."""
     if not is_eager():
-        checkpoint_name(status, STATUS_TAG)
-        return result
+        # `grad` prunes a tag that nothing reads. XLA drops this `select` again.
+        tagged = jnp.any(checkpoint_name(status, STATUS_TAG))
+        return jax.tree.map(lambda x: jax.lax.select(tagged, x, x), result)
     if int(status):
         report(findings)
     return to_caller(result)

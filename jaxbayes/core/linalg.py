@@ -4,6 +4,9 @@ A *factor* F has one row for each parameter, and stands for the matrix F Fᵀ. W
 half as many digits as working on the matrix does.
 """
 
+import functools
+import operator
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +17,8 @@ from jaxbayes.core.precision import epsilon, is_eager, xp
 
 # Up to this many rows, straight-line code beats a call into LAPACK, above all under `vmap`.
 _UNROLLED = 4
+# Up to this many entries, so does code with no axes at all: `vmap` then has only long ones.
+_SCALARS = 9
 
 
 def divide(a: Array, b: Array) -> Array:
@@ -49,8 +54,21 @@ def triangular(factor: Array) -> Array:
     """The lower-triangular L with L Lᵀ = F Fᵀ."""
     size, columns = factor.shape
     scales = row_scales(factor)[:, None]
+    if size == 1:
+        return row_norms(factor)[:, None]
+    if size == columns == 2:  # One rotation, where LAPACK's overhead would dominate.
+        (a, b), (c, d) = factor / scales
+        length = xp.sqrt(a * a + b * b)
+        cos, sin = xp.where(length > 0, a, 1), b
+        turned = xp.array([[length**2, 0 * a], [cos * c + sin * d, cos * d - sin * c]])
+        return scales * turned / xp.where(length > 0, length, 1)
     padded = xp.pad(factor / scales, [(0, 0), (0, max(size - columns, 0))])
     return scales * xp.linalg.qr(padded.T, mode="r").T
+
+
+def log_volume(frame: Array) -> Array:
+    """log |det| of a square factor."""
+    return xp.sum(xp.log(xp.abs(xp.diagonal(triangular(frame)))))
 
 
 def invert_triangular(lower: Array) -> Array:
@@ -66,11 +84,32 @@ def invert_triangular(lower: Array) -> Array:
 
 def half_log_det(factor: Array) -> Array:
     """½ log det(F Fᵀ). It is -inf where the rows are dependent, never rounding noise."""
+    if 0 < factor.size <= _SCALARS:
+        return _entry_by_entry(factor)
     scales = row_scales(factor)
     scaled = factor / scales[:, None]
     value, pivots = (_gram_schmidt if len(factor) <= _UNROLLED else _householder)(scaled)
     dependent = jnp.any(pivots <= rank_tolerance() * jnp.sqrt(jnp.sum(scaled**2, axis=-1)))
     return jnp.where(dependent, -jnp.inf, value + jnp.sum(jnp.log(scales)))
+
+
+def _entry_by_entry(factor: Array) -> Array:
+    def dot(a: list[Array], b: list[Array]) -> Array:
+        return functools.reduce(operator.add, map(operator.mul, a, b))
+
+    done: list[tuple[list[Array], Array]] = []
+    log_scale, product, dependent = 0.0, 1.0, False
+    for row in map(list, factor):
+        scale = functools.reduce(jnp.maximum, [jnp.abs(constant(x)) for x in row])
+        scale = jnp.where(scale == 0, 1, scale)
+        row = [x * (1 / scale) for x in row]
+        for earlier, square in done:
+            share = dot(row, earlier) / jnp.where(square > 0, square, 1)
+            row = [x - share * y for x, y in zip(row, earlier, strict=True)]
+        done.append((row, dot(row, row)))
+        log_scale, product = log_scale + jnp.log(scale), product * done[-1][1]
+        dependent |= done[-1][1] <= rank_tolerance() ** 2
+    return jnp.where(dependent, -jnp.inf, log_scale + jnp.log(product) / 2)
 
 
 def _gram_schmidt(factor: Array) -> tuple[Array, Array]:

@@ -86,7 +86,10 @@ class Finding:
     def describe(self) -> str:
         """The message, with `$names` and the values filled in."""
         found = np.asarray(self.found)
-        words = {key: _words(value, found) for key, value in self.values.items()}
+        words = {
+            key: _words(value, found, 2 if key == "error" else 10)
+            for key, value in self.values.items()
+        }
         if self.labels:
             words["names"] = _listed([self.labels[i] for i in np.flatnonzero(found)])
         return Template(self.message).safe_substitute(words)
@@ -154,10 +157,10 @@ def warn(message: str) -> None:
     warnings.warn(message, InferenceWarning, stacklevel=level)
 
 
-def _words(value: Any, found: np.ndarray) -> str:
+def _words(value: Any, found: np.ndarray, digits: int) -> str:
     value = np.asarray(value)
     entries = value[found] if value.ndim and value.shape == found.shape else value.ravel()
-    return _listed([f"{entry:.10g}" for entry in entries])
+    return _listed([f"{entry:.{digits}g}" for entry in entries])
 
 
 def _listed(words: list[str], limit: int = 8) -> str:

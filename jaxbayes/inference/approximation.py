@@ -133,7 +133,7 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
     # At a kink the Hessian says nothing, and the curvature over a sigma stands in.
     smooth = top.regular & top.stationary
     factor = frame @ top.factor(top.regular) + top.undefined_slope(~smooth)
-    log_volume = xp.sum(xp.log(xp.abs(xp.diagonal(linalg.triangular(factor)))))
+    log_volume = linalg.log_volume(factor)
     log_mass, normalized = fetch(log_prior_mass(problem))
 
     scan = scouting.scan(problem, here, frame)

@@ -72,7 +72,7 @@ def explore(
 
 def _log_mass(peak: Peak) -> Array:
     """The log of Laplace's estimate of the integral, up to powers of 2 pi. Frozen axes add 0."""
-    return peak.height + xp.sum(xp.log(xp.abs(xp.diagonal(linalg.triangular(peak.frame)))))
+    return peak.height + linalg.log_volume(peak.frame)
 
 
 def _climb_all(

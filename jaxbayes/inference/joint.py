@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.control import cond, constant, each, refuse_derivative, specialize
+from jaxbayes.core.control import cond, each, refuse_derivative
 from jaxbayes.core.precision import xp
 from jaxbayes.inference import slabs
 from jaxbayes.inference.marginals import Marginal
-from jaxbayes.inference.panels import NODES, rule, spanning
-from jaxbayes.inference.quadrature import Turns, log_density_at
+from jaxbayes.inference.panels import NODES, PAIR, rule, spanning
+from jaxbayes.inference.quadrature import Turns, specialized_density
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -33,21 +33,23 @@ def joint_of(problem: Problem, here: Coordinates, turns: Turns) -> Joint:
     where, dimension = jax.tree.map(lambda x: x[0], turns.slabs), len(turns.width) - 1
     if not dimension:
         return Joint(here.axes, where, None)
-    grid = (NODES, *[slabs.NODES[dimension]] * dimension)
-    example = xp.zeros((dimension + 1, *grid), where.centre.dtype)
-    density = specialize(log_density_at, constant((problem, here)), example)
-    indices = [np.arange(slabs.NODES[dimension])] * dimension
+    density = functools.partial(specialized_density((problem, here)), np.int32(0))
+    grid = (PAIR, NODES, *[slabs.NODES[dimension]] * dimension)
 
-    def cells(panel: Array) -> Array:
-        weighted = slabs.on_grid(density, jax.tree.map(lambda x: x[panel], where), 0, indices)[1]
+    def cells(pair: Array) -> Array:
+        joined = (xp.concatenate(list(x[pair]), -1) for x in where[:4])
+        both = slabs.Slabs(*joined, np.int32(0))
+        weighted = slabs.on_grid(density, both, slabs.whole_rule(0, dimension))[1]
         top = xp.max(weighted, tuple(range(1, dimension + 1)), keepdims=True)
-        return xp.exp(xp.nan_to_num(weighted - top, nan=0, neginf=-np.inf)).astype(np.float32)
+        mass = xp.exp(xp.nan_to_num(weighted - top, nan=0, neginf=-np.inf))
+        return mass.astype(np.float32).reshape(grid)
 
-    def if_used(panel: Array) -> Array:
-        used = turns.ends[0, panel, 1] > turns.ends[0, panel, 0]
-        return cond(used, lambda: cells(panel), lambda: xp.ones(grid, np.float32))
+    def if_used(pair: Array) -> Array:
+        used = turns.ends[0, pair[0], 1] > turns.ends[0, pair[0], 0]
+        return cond(used, lambda: cells(pair), lambda: xp.ones(grid, np.float32))
 
-    return Joint(here.axes, where, each(if_used, np.arange(len(where.level))))
+    found = each(if_used, np.arange(len(where.level)).reshape(-1, PAIR))
+    return Joint(here.axes, where, found.reshape(-1, *grid[1:]))
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -73,7 +75,7 @@ def draw_jointly(key: Array, first: Marginal, joint: Joint, count: int) -> Array
             * (x - jnp.roll(at, 2))
             / ((at - jnp.roll(at, 1)) * (at - jnp.roll(at, 2)))
         )
-        return (weights @ points).at[0].set(outer)
+        return jnp.append(outer, weights @ points)
 
     u = jax.lax.map(one, (outer, panel, node, q[1:].T), batch_size=4096)
     return joint.axes(refuse_derivative(u, _NO_DERIVATIVE)).T
@@ -91,6 +93,6 @@ def _in_slab(joint: Joint, panel: Array, node: Array, q: Array) -> Array:
         above = jnp.cumsum(mass) / mass.sum()
         cell = jnp.minimum(jnp.sum(above < q[axis]), len(mass) - 1)
         index = cell + 0.5 - (above[cell] - q[axis]) * mass.sum() / mass[cell]
-        u += joint.slabs.frame[panel, :, axis, node] * slabs.nodes_of(index, 0, dimension)[0]
+        u += joint.slabs.frame[panel, :, axis, node] * slabs.stretch(index, 0, dimension)[0]
         cells = cells[cell]
     return u

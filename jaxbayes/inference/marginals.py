@@ -17,6 +17,10 @@ from jaxbayes.inference.panels import NODES, levelled, log_sum, rule, spanning, 
 from jaxbayes.likelihoods.elementwise import method
 from jaxbayes.modeling.coordinates import Axes
 
+_GRID = 3
+"""Points of the rough grid for each panel that there is room for."""
+_ROUGH_RULE = np.polynomial.legendre.leggauss(11)
+
 
 class OnAxis(dist.Distribution):
     """x = axis(u), where a subclass gives the distribution of `u`."""
@@ -239,21 +243,21 @@ class Marginal(OnAxis):
 
     def _polynomial(self, panel: Array, y: Array) -> Array:
         """The log-density in t at points `y`, along a last axis, of each panel."""
-        values = self.values[panel]
-        top = jax.lax.stop_gradient(values.max(-1, keepdims=True))
-        coefficients = ((values - top)[..., None] * rule().to_coefficients).sum(-2)
+        top = jax.lax.stop_gradient(self.values.max(-1, keepdims=True))
+        coefficients = ((self.values - top) @ rule().to_coefficients)[panel]
         later = last = jnp.zeros_like(y)
         for k in range(NODES - 1, 0, -1):
             later, last = last, coefficients[..., k, None] + 2 * y * last - later
-        return top + jnp.minimum(coefficients[..., :1] + y * last - later, 1)
+        return top[panel] + jnp.minimum(coefficients[..., :1] + y * last - later, 1)
 
-    def _partial(self, panel: Array, y: Array) -> tuple[Array, Array]:
+    def _partial(self, panel: Array, y: Array, gauss: Any = None) -> tuple[Array, Array]:
         """The mass of a panel up to `y`, and its slope there."""
+        points, weights = (x.astype(y.dtype) for x in gauss or (rule().points, rule().weights))
         half = (y[..., None] + 1) / 2
-        points = -1 + half * (np.pad(rule().points, (0, 1), constant_values=1) + 1)
+        points = -1 + half * (np.pad(points, (0, 1), constant_values=1) + 1)
         density = jnp.exp(self._polynomial(panel, points))
         density *= ((self.ends[panel, 1] - self.ends[panel, 0]) / 2)[..., None]
-        return (density[..., :-1] * rule().weights * half).sum(-1), density[..., -1]
+        return (density[..., :-1] * weights * half).sum(-1), density[..., -1]
 
     def _log_density_of(self, u: Array) -> Array:
         t = jnp.arcsinh(u / self.width)
@@ -298,17 +302,18 @@ class Marginal(OnAxis):
         return jnp.where(past, far, self.width * jnp.sinh(t))
 
     def _grid(self) -> tuple[Array, Array, Array]:
-        t = spanning(self.ends, rule().nodes)
-        # The trapezoid rule within each panel, scaled to that panel's true mass.
-        density = jnp.exp(levelled(self.values)[1])
-        share = ((density[:, 1:] + density[:, :-1]) * np.diff(rule().nodes)) @ np.tri(
-            NODES, NODES - 1, -1, dtype=t.dtype
-        ).T
-        below = spanning(
-            jnp.stack([self.below[:-1], self.below[1:]], 1), 2 * share / share[:, -1:] - 1
+        # As many points in each panel, from its start. The last may have a few more.
+        count, used = _GRID * len(self.ends), jnp.sum(self.ends[:, 1] > self.ends[:, 0])
+        each = (count - 1) // jnp.maximum(used, 1)
+        panel = jnp.minimum(jnp.arange(count) // each, used - 1)
+        y = jnp.minimum(2 * (jnp.arange(count) - panel * each) / each - 1, 1).astype(
+            self.width.dtype
         )
-        log_density = self.values - jnp.log(self.width * jnp.cosh(t))
-        return tuple(x[:, :-1].ravel() for x in (self.width * jnp.sinh(t), log_density, below))  # type: ignore[return-value]
+        t = spanning(self.ends[panel], y[:, None])[:, 0]
+        log_density = self._polynomial(panel, y[:, None])[:, 0]
+        mass = self._partial(panel, y, _ROUGH_RULE)[0]
+        below = jnp.minimum(self.below[panel] + mass, self.below[panel + 1])
+        return self.width * jnp.sinh(t), log_density - jnp.log(self.width * jnp.cosh(t)), below
 
     def grid(self) -> tuple[Array, Array, Array]:
         """Ascending points that resolve the density, with its logarithm and CDF at each."""

@@ -13,10 +13,12 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev, legendre
 
-from jaxbayes.core.control import choose, while_loop
-from jaxbayes.core.precision import epsilon, float_type, xp
+from jaxbayes.core.control import while_loop
+from jaxbayes.core.precision import epsilon, float_type, is_eager, xp
 
-NODES = 13
+NODES = 15
+PAIR = 2
+"""A split makes two panels, so they are sampled two at a time."""
 _DEPTH = 50.0
 """A panel's polynomial follows the density this far below the panel's highest node."""
 
@@ -29,6 +31,7 @@ class Rule(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     to_points: np.ndarray
+    node_weights: np.ndarray
 
 
 def rule() -> Rule:
@@ -40,7 +43,8 @@ def _rule(dtype: np.dtype) -> Rule:
     nodes, (points, weights) = chebyshev.chebpts2(NODES), legendre.leggauss(24)
     to_coefficients = np.linalg.inv(chebyshev.chebvander(nodes, NODES - 1)).T
     to_points = to_coefficients @ chebyshev.chebvander(points, NODES - 1).T
-    return Rule(*(x.astype(dtype) for x in (nodes, to_coefficients, points, weights, to_points)))
+    arrays = nodes, to_coefficients, points, weights, to_points, to_points @ weights
+    return Rule(*(x.astype(dtype) for x in arrays))
 
 
 class Sampled(NamedTuple):
@@ -58,17 +62,19 @@ class Panels(NamedTuple):
         ends: Shaped (panel, 2).
         masses: The log of each panel's integral, weighted by distance to the powers 0, 1 and 2.
         errors: The logs of those integrals' errors, from the polynomial's roughness.
+        hopes: How high each of those integrands may be near each node.
     """
 
     ends: Array
     sampled: Sampled
     masses: Array
     errors: Array
+    hopes: Array
 
 
 def tolerance() -> float:
     """The error in probability that one panel may add."""
-    return max(1e-6, 300 * epsilon())
+    return max(3e-6, 300 * epsilon())
 
 
 def spanning(ends: Array, y: Array) -> Array:
@@ -97,7 +103,7 @@ def roughness(values: Array) -> Array:
 
 
 def refine(
-    evaluate: Callable[[Array], Sampled],
+    evaluate: Callable[[Array, Array], Sampled],
     distance: Callable[[Array], Array],
     edges: Array,
     empty: Sampled,
@@ -106,7 +112,7 @@ def refine(
     """Resolve a log-density, starting from the panels between `edges`.
 
     Args:
-        evaluate: Samples it at a panel's nodes.
+        evaluate: Samples it at the nodes of a pair of panels, given their `distance` too.
         distance: The log of one plus the distance from the peak, in sigmas. Moments need the
             density further out than probabilities do.
         edges: Ascending.
@@ -114,68 +120,75 @@ def refine(
         bump_depth: A local maximum this far down may still be the flank of a narrow peak.
     """
     capacity, kind = len(empty.values), edges.dtype
-    places, powers = np.arange(capacity), np.arange(3, dtype=kind)
+    powers = np.arange(3, dtype=kind)
     # The errors that matter, in probability and in the two moments.
     allowed = np.log(np.array([1, 3, 10]) * tolerance()).astype(kind)
 
-    def put(array: Array, place: Array, value: Array) -> Array:
-        return xp.where((places == place).reshape(-1, *[1] * (array.ndim - 1)), value, array)
+    def put(array: Array, pair: Array, values: Array) -> Array:
+        if not is_eager():
+            return array.at[pair[0]].set(values[0]).at[pair[1]].set(values[1])
+        array = np.array(array)
+        array[pair] = values
+        return array
 
-    def hopes(t: Array, values: Array) -> Array:
-        """The highest that the weighted density may be near each node, shaped (power, node)."""
-        curve = xp.nan_to_num(2 * values[1:-1] - values[:-2] - values[2:], posinf=0, neginf=0)
-        bump = (values[1:-1] > xp.maximum(values[:-2], values[2:])) & (values[1:-1] > -bump_depth)
-        gain = xp.where(bump, xp.minimum(curve / 2, 5 - xp.minimum(values[1:-1], 4)), 0)
-        return values + xp.pad(gain, 1) + powers[:, None] * distance(t)
+    def measure(ends: Array, far: Array, sampled: Sampled) -> tuple[Array, Array, Array]:
+        """Each panel's masses and errors, and how high the weighted density may be at each node."""
+        values = sampled.values
+        left, middle, right = values[:, :-2], values[:, 1:-1], values[:, 2:]
+        curve = xp.nan_to_num(2 * middle - left - right, posinf=0, neginf=0)
+        bump = (middle > xp.maximum(left, right)) & (middle > -bump_depth)
+        gain = xp.where(bump, xp.minimum(curve / 2, 5 - xp.minimum(middle, 4)), 0)
+        weighted = values[:, None] + powers[:, None] * far[:, None]
+        hopes = weighted + xp.pad(gain, [(0, 0), (1, 1)])[:, None]
 
-    def measure(ends: Array, sampled: Sampled) -> tuple[Array, Array]:
-        t, (top, shape) = spanning(ends, rule().nodes), levelled(sampled.values)
-        width = xp.log((ends[1] - ends[0]) / 2)
-        inside = xp.minimum(shape @ rule().to_points, 1) + top + np.log(rule().weights)
-        masses = log_sum(inside + powers[:, None] * distance(spanning(ends, rule().points))) + width
-        error = xp.maximum(
-            roughness(sampled.values) - xp.minimum(2 * xp.max(sampled.errors), 0.01), 0
+        width = xp.log((ends[:, 1:] - ends[:, :1]) / 2)
+        error = roughness(values) - xp.minimum(2 * xp.max(sampled.errors, 1), 0.01)
+        rough = (error > 0.02)[:, None]
+        # The nodes' own rule is good enough for these, which only steer the splits.
+        masses = log_sum(weighted + np.log(rule().node_weights)) + width
+        errors = xp.where(
+            rough, xp.max(hopes, -1) + 1 + width, masses + xp.log(xp.maximum(error, 0))[:, None]
         )
-        most = xp.max(hopes(t, sampled.values), -1) + width + 1
-        rough = error > 0.02
-        masses = xp.where(
-            rough, log_sum(sampled.values + powers[:, None] * distance(t)) + width - 2, masses
-        )
-        return masses, xp.where(rough, most, masses + xp.log(error))
+        return masses, errors, hopes
 
     def halves(panels: Panels, worst: Array, totals: Array) -> Array:
-        """Three edges for two panels: dead ends are dropped, and a cliff gets a narrow panel."""
+        """The ends of two panels: dead ends are dropped, and a cliff gets a narrow panel."""
         ends = panels.ends[worst]
-        t = spanning(ends, rule().nodes)
         floor = totals + allowed - 7 - xp.log(ends[1] - ends[0])
-        live = xp.any(hopes(t, panels.sampled.values[worst]) > floor[:, None], 0)
-        first, last = xp.argmax(live), NODES - 1 - xp.argmax(live[::-1])
-        low, high = t[xp.maximum(first - 1, 0)], t[xp.minimum(last + 1, NODES - 1)]
-        cut = xp.where((first == 0) & (last > 0) & (last < NODES - 1), t[last], (low + high) / 2)
-        cut = xp.where((last == NODES - 1) & (first > 0) & (first < last), t[first], cut)
-        return xp.stack([low, cut, high])
+        live = xp.any(panels.hopes[worst] > floor[:, None], 0)
+        first = xp.min(xp.where(live, np.arange(NODES), NODES - 1))
+        last = xp.max(xp.where(live, np.arange(NODES), first))
+        nodes = xp.asarray(rule().nodes)
+        low, high = nodes[xp.maximum(first - 1, 0)], nodes[xp.minimum(last + 1, NODES - 1)]
+        cut = xp.where(
+            (first == 0) & (last > 0) & (last < NODES - 1), nodes[last], (low + high) / 2
+        )
+        cut = xp.where((last == NODES - 1) & (first > 0) & (first < last), nodes[first], cut)
+        return spanning(ends, xp.stack([low, cut, cut, high])).reshape(2, 2)
 
     def step(state: Any) -> Any:
-        panels, waiting, count = state
-        place = xp.argmax(waiting)
-        sampled = evaluate(spanning(panels.ends[place], rule().nodes))
-        new = Panels(panels.ends[place], sampled, *measure(panels.ends[place], sampled))
-        panels = jax.tree.map(lambda old, value: put(old, place, value), panels, new)
-        waiting = waiting & (places != place)
+        panels, pair, ends, count, _ = state
+        t = spanning(ends, rule().nodes)
+        far = distance(t)
+        sampled = evaluate(t, far)
+        new = Panels(ends, sampled, *measure(ends, far, sampled))
+        panels = jax.tree.map(lambda old, values: put(old, pair, values), panels, new)
 
         totals = log_sum(panels.masses, 0)
         excess = xp.max(xp.nan_to_num(panels.errors - totals - allowed, nan=-np.inf), -1)
-        narrow = panels.ends[:, 1] - panels.ends[:, 0] < 100 * epsilon()
-        worst = xp.argmax(xp.where(narrow, -np.inf, excess))
-        split = ~xp.any(waiting) & (excess[worst] > 0) & ~narrow[worst] & (count < capacity)
-        three = halves(panels, worst, totals)
-        ends = put(put(panels.ends, worst, three[:2]), count, three[1:])
-        waiting |= split & ((places == worst) | (places == count))
-        return panels._replace(ends=choose(split, ends, panels.ends)), waiting, count + split
+        excess = xp.where(panels.ends[:, 1] - panels.ends[:, 0] < 100 * epsilon(), -np.inf, excess)
+        worst, seeding = xp.argmax(excess), count < seeds
+        split = (excess[worst] > 0) & (count < capacity)
+        pair = xp.stack([xp.where(seeding, count + 1, worst), count]).astype(np.int32)
+        ends = xp.where(
+            seeding, first[xp.minimum(pair, len(first) - 1)], halves(panels, worst, totals)
+        )
+        return panels, pair, ends, count + 1 + seeding, seeding | split
 
-    ends = xp.stack([edges[:-1], edges[1:]], 1)
-    wide = ends[:, 1] > ends[:, 0]
-    ends = xp.concatenate([ends[xp.argsort(~wide)], xp.zeros((capacity - len(ends), 2), kind)])
-    count, nothing = wide.sum().astype(np.int32), xp.full((capacity, 3), -np.inf, kind)
-    state = Panels(ends, empty, nothing, nothing), places < count, count
-    return while_loop(lambda state: xp.any(state[1]), step, state)[0]
+    first = xp.stack([edges[:-1], edges[1:]], 1)
+    wide = first[:, 1] > first[:, 0]
+    first, seeds = first[xp.argsort(~wide)], wide.sum()
+    nothing = xp.full((capacity, 3, NODES), -np.inf, kind)
+    panels = Panels(xp.zeros((capacity, 2), kind), empty, nothing[..., 0], nothing[..., 0], nothing)
+    state = panels, np.arange(PAIR, dtype=np.int32), first[:PAIR], np.int32(PAIR), np.True_
+    return while_loop(lambda state: state[4], step, state)[0]

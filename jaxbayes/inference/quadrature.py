@@ -4,6 +4,8 @@ Each entry takes a turn as the outer one, u = width sinh(t), with `panels` in t 
 others. Every turn gives the evidence too, so the turns check one another.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +15,10 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, each, specialize
-from jaxbayes.core.precision import epsilon, is_eager, xp
+from jaxbayes.core.precision import epsilon, float_type, is_eager, xp
 from jaxbayes.inference import panels, slabs
-from jaxbayes.inference.panels import Sampled, log_sum, rule, spanning
-from jaxbayes.inference.scouting import Scan, deepest
+from jaxbayes.inference.panels import Sampled, log_sum
+from jaxbayes.inference.scouting import SIDES, Scan, deepest
 from jaxbayes.inference.slabs import Slabs
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
@@ -51,16 +53,35 @@ def entry_of(axes: Axes, index: Any) -> Axes:
     return jax.tree.map(lambda x: x[index], axes)
 
 
-def log_density_at(fixed: tuple[Problem, Coordinates], u: Array) -> Array:
-    """The log-density of points shaped (entry, ...), with -inf for NaN."""
+def log_density_at(
+    fixed: tuple[Problem, Coordinates], index: Array, outer: Array, inner: list[Array]
+) -> Array:
+    """A `slabs.Density`, in the turn of entry `index`. The inner entries follow it cyclically."""
     problem, here = fixed
+    size, u = 1 + len(inner), [outer.reshape(-1, *[1] * len(inner)), *inner]
+    axes = [entry_of(here.axes, (index + k) % size) for k in range(size)]
+    log_jacobian = sum(axis.log_slope(x) for axis, x in zip(axes, u, strict=True))
+    turned = jnp.broadcast_arrays(*(axis(x) for axis, x in zip(axes, u, strict=True)))
+    entries = [jax.lax.select_n((k - index) % size, *turned).ravel() for k in range(size)]
+    entries = jax.lax.optimization_barrier(entries)
 
-    def at(entries: tuple[Array, ...]) -> Array:
-        u = jnp.stack(entries)
-        return problem.log_density(here(u)) + here.log_jacobian(u)
+    # Each entry stays an array of its own: XLA is slow along a short last axis.
+    def at(entries: list[Array]) -> Array:
+        parts = problem.layout.split(entries).items()
+        return problem.log_density(
+            {k: jnp.stack(x).reshape(problem.params[k].init.shape) for k, x in parts}
+        )
 
-    values = problem.map(at, tuple(u.reshape(len(u), -1))).reshape(u.shape[1:])
+    values = problem.map(at, entries).reshape(turned[0].shape) + log_jacobian
     return jnp.where(jnp.isfinite(values), values, -jnp.inf)
+
+
+def specialized_density(fixed: tuple[Problem, Coordinates]) -> Callable[..., Array]:
+    """`log_density_at`, for the slabs of one step."""
+    dimension, kind = len(fixed[1].axes.anchor) - 1, float_type()
+    outer = xp.zeros(panels.PAIR * panels.NODES, kind)
+    inner = [xp.zeros((len(outer), *[slabs.NODES[dimension]] * dimension), kind)] * dimension
+    return specialize(log_density_at, constant(fixed), np.int32(0), outer, inner)
 
 
 def take_turns(
@@ -70,66 +91,82 @@ def take_turns(
 
     Also return the log of the unit in which the marginals are given.
     """
-    fixed, size, kind = constant((problem, here)), len(frame), frame.dtype
-    axes, dimension = fixed[1].axes, size - 1
-    shape = (size, panels.NODES, *[slabs.NODES[dimension]] * dimension)
-    density = specialize(log_density_at, fixed, xp.zeros(shape, kind))
+    axes, size, kind = constant(here.axes), len(frame), frame.dtype
+    density, dimension = specialized_density((problem, here)), size - 1
     sigma, reach, capacity = linalg.row_norms(frame), deepest(axes), 32 if dimension else 64
     bumps, bumpy = scanned.bumps()
-    log_unit = scanned.height + xp.sum(xp.log(xp.abs(xp.diagonal(linalg.triangular(frame)))))
+    log_unit = scanned.height + linalg.log_volume(frame)
 
     def turn(index: Array) -> Turns:
         axis, width = entry_of(axes, index), 2 * sigma[index]
-        guess = _guesser(axes, frame, index)
-        unit = axis.log_slope(0 * width) + xp.log(sigma[index])
+        guess, narrowing = _guesser(axes, frame, index)
+        unit = xp.exp(-axis.log_slope(0 * width)) / sigma[index]
 
         def distance(t: Array) -> Array:
-            return xp.log1p(xp.abs(axis(width * xp.sinh(t)) - axis.anchor) * xp.exp(-unit))
+            return xp.log(1 + xp.abs(axis(width * xp.sinh(t)) - axis.anchor) * unit)
 
-        def evaluate(t: Array) -> Sampled:
-            stretch = xp.log(width * xp.cosh(t)) - log_unit
-            worth = stretch + 2 * xp.maximum(distance(t) - 1.5, 0)
-            value, error, found = slabs.integrate(density, guess(width * xp.sinh(t)), worth)
+        def evaluate(t: Array, far: Array) -> Sampled:
+            stretch = xp.log(width * xp.cosh(t.ravel())) - log_unit
+            bonus = 2 * xp.maximum(far.ravel() - 1.5, 0)
+            start = guess(width * xp.sinh(t.ravel()))
+            value, error, found = slabs.integrate(partial(density, index), start, stretch + bonus)
             value = value + stretch
-            return Sampled(value, xp.where(value + worth - stretch > -30, error, 0), found)
+            error = xp.where(value + bonus > -30, error, 0)
+            return Sampled(value.reshape(t.shape), error.reshape(t.shape), _by_panel(found, len(t)))
 
         limits = xp.where(axis.has_bound, xp.arcsinh(reach[index] / width), 0.6 * reach[index])
-        inner = xp.minimum(_CORE, limits / 2)
+        core = xp.arcsinh(_extent(scanned, index, narrowing) / width)
+        core = xp.minimum(xp.minimum(core, _CORE), limits / 2)
         bump = xp.clip(xp.arcsinh(bumps[index] / width), -limits[0], limits[1]) * bumpy[index]
-        edges = xp.sort(
-            xp.concatenate(
-                [-limits[:1], -inner[:1], inner[1:], limits[1:], bump[::2], 0 * bump[:1]]
-            )
-        )
-        blank = xp.zeros(panels.NODES, kind)
-        empty = Sampled(blank - np.inf, blank, guess(blank))
-        empty = jax.tree.map(lambda x: xp.broadcast_to(x, (capacity, *xp.shape(x))), empty)
-        found = panels.refine(evaluate, distance, edges, empty, 1e4 if dimension else 1e30)
+        edges = xp.concatenate([SIDES * limits, SIDES * core, bump[::2], 0 * bump[:1]])
+        blank = xp.zeros((capacity, panels.NODES), kind)
+        empty = Sampled(blank - np.inf, blank, _by_panel(guess(blank.ravel()), capacity))
+        found = panels.refine(evaluate, distance, xp.sort(edges), empty, 1e4 if dimension else 1e30)
         return _ordered(found, width, limits)
 
-    turns = each(turn, np.arange(size))
-    return turns if is_eager() else turns._replace(
-        values=_with_derivatives(turns, (problem, here))
-    ), log_unit
+    turns = each(turn, np.arange(size, dtype=np.int32))
+    if not is_eager():
+        turns = turns._replace(values=_with_derivatives(turns, (problem, here)))
+    return turns, log_unit
 
 
-def _guesser(axes: Axes, frame: Array, index: Array) -> Any:
-    """From values of entry `index` to the slabs that a normal posterior would have there."""
+def _by_panel(found: Slabs, count: int) -> Slabs:
+    """The slabs of `count` panels, with a first axis for the panel."""
+    split = (xp.moveaxis(x.reshape(*x.shape[:-1], count, panels.NODES), -2, 0) for x in found[:4])
+    return Slabs(*split, xp.full(count, found.level))
+
+
+def _extent(scanned: Scan, index: Array, narrowing: Array) -> Array:
+    """How far the marginal seems to reach on each side, so that no first panel ends in a cliff."""
+    offsets, drops = xp.abs(scanned.offsets[index]), -scanned.heights[index] * narrowing
+    past = xp.clip(xp.argmax(drops > 21, 1), 1, None)[:, None] + np.array([-1, 0])
+    (near, far), (low, high) = (xp.take_along_axis(x, past, 1).T for x in (offsets, drops))
+    share = xp.log(21 / xp.maximum(low, 1)) / xp.log(high / xp.maximum(low, 1))
+    return xp.where((high > 21) & (share > 0), near + (far - near) * share, np.inf)
+
+
+def _guesser(axes: Axes, frame: Array, index: Array) -> tuple[Callable[[Array], Slabs], Array]:
+    """From values of entry `index` to the slabs that a normal posterior would have there.
+
+    Also the ratio of that entry's variance when the others are held, to that when they are free.
+    """
     size = len(frame)
     order = (index + np.arange(size)) % size
-    lower = linalg.triangular(frame[order])[(np.arange(size) - index) % size]
-    slope = lower[:, 0] / lower[index, 0]
-    log_volume = xp.sum(xp.log(xp.abs(xp.diagonal(lower[order])[1:])))
-    outer = (np.arange(size) == index)[:, None]
+    lower = linalg.triangular(frame[order])
+    slope, inner = lower[1:, 0] / lower[0, 0], lower[1:, 1:]
+    # In a log coordinate a density ends in a cliff about one unit wide, however wide its peak is.
+    logs = xp.where(axes.has_bound[order[1:], None], inner, 0)
+    inner = inner / xp.sqrt(1 + xp.sum(logs**2, 0))
+    log_volume = xp.sum(xp.log(xp.abs(xp.diagonal(inner))))
 
     def guess(u: Array) -> Slabs:
         # In log coordinates a straight ridge bends within a few e-folds.
         shift = slope[:, None] * xp.where(axes.has_bound[index], xp.clip(u, -1.5, 1.5), u)
-        shift = xp.where(axes.has_bound[:, None], xp.clip(shift, -3, 3), shift)
-        columns = xp.broadcast_to(lower[:, 1:, None], (size, size - 1, len(u)))
-        return Slabs(xp.where(outer, u, shift), columns, log_volume + 0 * u, np.int32(0))
+        shift = xp.where(axes.has_bound[order[1:], None], xp.clip(shift, -3, 3), shift)
+        columns = xp.broadcast_to(inner[..., None], (*inner.shape, len(u)))
+        return Slabs(u, shift, columns, log_volume + 0 * u, np.int32(0))
 
-    return guess
+    return guess, (linalg.triangular(frame[order[::-1]])[-1, -1] / lower[0, 0]) ** 2
 
 
 def _ordered(found: panels.Panels, width: Array, limits: Array) -> Turns:
@@ -170,25 +207,37 @@ def _attach(values: Array, fixed: Any, where: Slabs, factor: Array) -> Array:
 def _attach_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     values, fixed, where, factor = primals
     dimension = len(values) - 1
-    level = _DERIVATIVE_LEVEL[dimension]
-    indices = [jnp.arange(slabs.NODES[dimension] * 2**level)] * dimension
+    rules = slabs.whole_rule(_DERIVATIVE_LEVEL[dimension], dimension)
+    indices = jnp.repeat(jnp.arange(len(values)), values.shape[1])
+    flat = indices, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), where)
 
     def integrals(fixed: Any) -> Array:
-        def density(u: Array) -> Array:
-            # Points of no weight often have no derivative, so the peak stands in for them.
-            plain = log_density_at(jax.lax.stop_gradient(fixed), u)
-            live = plain > jnp.max(plain, tuple(range(1, plain.ndim)), keepdims=True) - 60
-            live &= plain > log_density_at(
-                jax.lax.stop_gradient(fixed), 0 * u[:, :1]
-            ).max() + 4 * np.log(epsilon())
-            return jnp.where(live, log_density_at(fixed, jnp.where(live, u, 0)), -1e30)
+        def panel(pair: tuple[Array, Slabs]) -> Array:
+            index, one = pair
 
-        def panel(one: Slabs) -> Array:
-            weighted = slabs.on_grid(density, one, level, indices)[1]
+            def density(outer: Array, inner: list[Array]) -> Array:
+                # Points of no weight often have no derivative, so the peak stands in for them.
+                plain = partial(log_density_at, constant(fixed), index)
+                peak = plain(0 * outer[:1], [0 * x[:1] for x in inner]).max()
+                live = plain(outer, inner) > peak + 4 * np.log(epsilon())
+                some = live.reshape(len(live), -1).any(1)
+                safe = (
+                    jnp.where(some, outer, 0),
+                    [jnp.where(live, x, _best(x, live)) for x in inner],
+                )
+                return jnp.where(live, log_density_at(fixed, index, *safe), -1e30)
+
+            weighted = slabs.on_grid(density, one, rules)[1]
             return jax.nn.logsumexp(weighted.reshape(len(weighted), -1), 1)
 
-        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), where)
         mapped = jax.lax.map(jax.checkpoint(panel), flat) if dimension else jax.vmap(panel)(flat)
         return mapped.reshape(values.shape)
 
     return _attach(*primals), factor * jax.jvp(integrals, (fixed,), (tangents[1],))[1]
+
+
+def _best(x: Array, live: Array) -> Array:
+    """For each slab, `x` at one of its live points, or 0 if it has none."""
+    first = jnp.argmax(live.reshape(len(live), -1), 1)[:, None]
+    chosen = jnp.take_along_axis(jnp.where(live, x, 0).reshape(len(x), -1), first, 1)
+    return chosen.reshape(-1, *[1] * (x.ndim - 1))

@@ -95,21 +95,25 @@ def scan(problem: Problem, here: Coordinates, frame: Array) -> Scan:
     heights = total - top[:, None, None]
     scale = xp.where(axes.has_bound[:, None, None], -xp.log(sigma)[:, None, None], folds)
     levels = heights[..., -3:] + scale
-    # The outermost probe may overflow to NaN, and the inner two then serve.
-    lost = xp.isnan(levels[..., 2])
-    near, far = (xp.where(lost, levels[..., i], levels[..., i + 1]) for i in (0, 1))
-    span = xp.where(lost, folds[..., 0], folds[..., 1])
-    exponent = xp.where(xp.isfinite(far) & (span > 2), (near - far) / span, np.inf)
-    exponent = xp.where(far == np.inf, -np.inf, xp.nan_to_num(exponent, nan=np.inf, posinf=np.inf))
-    exponent = xp.where(
-        far + 4 * span < -10 * _NEGLIGIBLE, xp.where(exponent > MARGIN, np.inf, exponent), exponent
-    )
+    tails = _tails(levels, folds)
     falls = ~(jeffreys[..., -2] > jeffreys[..., -3] - 0.1 * folds[..., 0]) & ~xp.isnan(
         jeffreys[..., -2]
     )
     vanishes = falls & xp.isfinite(xp.stack([axes.lower, axes.upper], 1))
     rungs = xp.nan_to_num(heights[..., :-3], nan=-np.inf, neginf=-np.inf)
-    return Scan(xp.max(top), offsets[..., :-3], rungs, Tails(exponent, far), vanishes)
+    return Scan(xp.max(top), offsets[..., :-3], rungs, tails, vanishes)
+
+
+def _tails(levels: Array, folds: Array) -> Tails:
+    """Read a tail from three probes. The outermost may be lost to overflow or rounding."""
+    slopes = -xp.diff(levels) / xp.diff(folds)
+    kept = xp.isfinite(levels[..., 2]) | (levels[..., 2] == np.inf)
+    exponent = xp.where(kept, xp.max(slopes, -1), slopes[..., 0])
+    exponent = xp.where(xp.isnan(exponent) | (folds[..., 0] < 1), np.inf, exponent)
+    level = xp.where(kept, levels[..., 2], levels[..., 1])
+    # A moment that is lacking only because of such a remote tail is given all the same.
+    remote = (level + 2 * folds[..., 2] < -10 * _NEGLIGIBLE) & (exponent > MARGIN)
+    return Tails(xp.where(remote, np.inf, exponent), level)
 
 
 def _ladder(axes: Axes, sigma: Array, most: Array) -> Array:

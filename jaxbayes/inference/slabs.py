@@ -4,6 +4,7 @@ Each slab has its own centre and frame, so the rule follows a curved ridge or a 
 trapezoid rule after a sinh stretch. Its even and odd nodes give two estimates, and so an error.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,18 +15,19 @@ from jax import Array
 from jaxbayes.core.control import while_loop
 from jaxbayes.core.precision import epsilon, float_type, xp
 
-NODES = {0: 1, 1: 36, 2: 26}
+NODES = {0: 1, 1: 32, 2: 26}
 """Nodes along each axis of a slab, by its dimension. Each level doubles them."""
 MOST_LEVELS = {0: 0, 1: 6, 2: 2}
 _MOST_MOVES = 24
 
-Density = Callable[[Array], Array]
-"""From points `u`, shaped (entry, ...), to their log-densities, with -inf for NaN."""
+Density = Callable[[Array, list[Array]], Array]
+"""From the outer `u` of each slab, and the inner ones on a grid, to log-densities (-inf for NaN)."""
 
 
 class Slabs(NamedTuple):
-    """Where slabs lie: u = centre + frame @ z. Shaped (entry, slab) and (entry, axis, slab)."""
+    """Where slabs lie: their inner entries are centre + frame @ z. The last axis counts slabs."""
 
+    outer: Array
     centre: Array
     frame: Array
     log_volume: Array
@@ -33,15 +35,16 @@ class Slabs(NamedTuple):
 
     @property
     def dimension(self) -> int:
-        return self.frame.shape[1]
+        return len(self.centre)
 
-    def points(self, z: list[Array]) -> Array:
-        """The grid with the nodes `z[axis]`, shaped (entry, slab, *nodes)."""
+    def points(self, z: list[Array]) -> list[Array]:
+        """Each inner entry on the grid with the nodes `z[axis]`, shaped (slab, *nodes)."""
         wide = (..., *[None] * self.dimension)
-        u = self.centre[wide]
-        for axis, nodes in enumerate(z):
-            u = u + self.frame[:, axis][wide] * along(nodes, axis, self.dimension)
-        return u
+        steps = [along(nodes, axis, self.dimension) for axis, nodes in enumerate(z)]
+        return [
+            sum((row[axis][wide] * step for axis, step in enumerate(steps)), centre[wide])
+            for centre, row in zip(self.centre, self.frame, strict=True)
+        ]
 
 
 def along(x: Array, axis: int, dimension: int) -> Array:
@@ -49,32 +52,46 @@ def along(x: Array, axis: int, dimension: int) -> Array:
     return x.reshape(-1, *[1] * (dimension - 1 - axis))
 
 
-def nodes_of(index: Array, level: Any, dimension: int) -> tuple[Array, Array]:
-    """The nodes with these indices among those of a level, and their log weights."""
-    kind, level = float_type(), xp.asarray(level, float_type())
+def stretch(index: Any, level: int, dimension: int) -> tuple[Any, Any]:
+    """The place of a level's node, also between nodes, and its log weight."""
+    lib = np if isinstance(index, np.ndarray) else xp
     count = NODES[dimension] * 2**level
     spacing = 2 * 3.2 * 2 ** (0.15 * level) / count
-    t = ((index + 0.5 - count / 2) * spacing).astype(kind)
+    t = (index + 0.5 - count / 2) * spacing
     # Beyond about 8 sigma the stretch quickens, to reach the end of a power-law tail.
     s = t + (t / 2.8) ** 7
     limit = 40 if epsilon() < 1e-10 else 20
-    log_weight = xp.log(
-        2 * xp.cosh(xp.clip(s, -limit, limit)) * (1 + 2.5 * (t / 2.8) ** 6) * spacing
-    )
-    return 2 * xp.sinh(xp.clip(s, -limit, limit)), xp.where(xp.abs(s) < limit, log_weight, -np.inf)
+    near = lib.clip(s, -limit, limit)
+    weight = 2 * lib.cosh(near) * (1 + 2.5 * (t / 2.8) ** 6) * spacing
+    return 2 * lib.sinh(near), lib.where(near == s, lib.log(weight), -np.inf)
 
 
-def on_grid(
-    density: Density, slabs: Slabs, level: Any, indices: list[Array]
-) -> tuple[Array, Array, list]:
-    """The log-density on a grid of each slab, that with the log weights, and the grid's nodes."""
-    z, log_weight = [], 0
-    for axis, index in enumerate(indices):
-        nodes, weights = nodes_of(index, level, slabs.dimension)
-        z.append(nodes)
-        log_weight = log_weight + along(weights, axis, slabs.dimension)
-    values = density(slabs.points(z))
-    return values, values + log_weight, z
+@functools.cache
+def _rules(dimension: int, dtype: np.dtype) -> np.ndarray:
+    """Every level's rule as interleaved parts, at row 2^level - 1 + part.
+
+    A part has its nodes, their log weights, their alternating signs, and marks on the outermost.
+    """
+    rows = []
+    for level in range(MOST_LEVELS[dimension] + 1):
+        count = NODES[dimension] * 2**level
+        for index in np.arange(count).reshape(-1, 2**level).T:
+            rim = (index == 0) | (index == count - 1)
+            rows.append([*stretch(index, level, dimension), 1 - 2 * (index % 2), rim])
+    return np.array(rows, dtype)
+
+
+def whole_rule(level: int, dimension: int) -> list[tuple[np.ndarray, ...]]:
+    """A level's nodes and log weights, for each axis."""
+    rule = stretch(np.arange(NODES[dimension] * 2**level), level, dimension)
+    return [tuple(x.astype(float_type()) for x in rule)] * dimension
+
+
+def on_grid(density: Density, slabs: Slabs, rules: list[Any]) -> tuple[Array, Array]:
+    """The log-density on a grid of each slab, and that with the rule's log weights."""
+    values = density(slabs.outer, slabs.points([rule[0] for rule in rules]))
+    weights = [along(rule[1], axis, slabs.dimension) for axis, rule in enumerate(rules)]
+    return values, sum(weights, values)
 
 
 def integrate(density: Density, guess: Slabs, worth: Array) -> tuple[Array, Array, Slabs]:
@@ -83,21 +100,20 @@ def integrate(density: Density, guess: Slabs, worth: Array) -> tuple[Array, Arra
     `worth` is added to a log integral to say how much it matters: 0 is as much as the whole.
     """
     if guess.dimension == 0:
-        return density(guess.centre), 0 * worth, guess
-    tolerance = max(2e-6, 300 * epsilon())
+        return density(guess.outer, []), 0 * worth, guess
+    tolerance = max(5e-6, 300 * epsilon())
 
     def attempt(state: Any) -> Any:
         slabs, moves, *_ = state
         value, error, values, z = _sum(density, slabs)
         moved, astray, gain = _recentred(slabs, values, z)
         hope = xp.minimum(value + gain + worth, 0)
-        # An error of order 1 may stand for any factor.
-        poor = xp.log(error) + hope > np.log(tolerance)
-        poor |= astray & (error > 0.01) & (hope > -25)
-        move = poor & astray & (moves < _MOST_MOVES)
+        poor = xp.log(error) + xp.minimum(value + worth, 0) > np.log(tolerance)
+        move = astray & (error > 0.01) & (hope > -20) & (moves < _MOST_MOVES)
         deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
         following = Slabs(
-            *(xp.where(move, a, b) for a, b in zip(moved[:3], slabs[:3], strict=True)),
+            slabs.outer,
+            *(xp.where(move, a, b) for a, b in zip(moved[1:4], slabs[1:4], strict=True)),
             slabs.level + deepen,
         )
         return following, moves + 1, xp.any(move) | deepen, value, error
@@ -111,24 +127,22 @@ def integrate(density: Density, guess: Slabs, worth: Array) -> tuple[Array, Arra
 def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
     """The rule at the slabs' level, as interleaved grids of the first level's size."""
     dimension, kind = slabs.dimension, slabs.centre.dtype
-    size, stride = NODES[dimension], 2**slabs.level
+    size, stride = NODES[dimension], 1 << slabs.level
     grid_axes = tuple(range(1, dimension + 1))
 
     def add(state: Any) -> Any:
         part, top, sums, _, _ = state
         shifts = [part // stride**axis % stride for axis in range(dimension)]
-        indices = [shift + stride * np.arange(size, dtype=np.int32) for shift in shifts]
-        values, weighted, z = on_grid(density, slabs, slabs.level, indices)
+        rules = [xp.asarray(_rules(dimension, kind))[stride - 1 + shift] for shift in shifts]
+        values, weighted = on_grid(density, slabs, rules)
         new_top = xp.maximum(top, xp.max(weighted, grid_axes))
         mass = xp.exp(weighted - new_top.reshape(-1, *[1] * dimension))
-        signs = [along(1 - 2 * (k % 2), axis, dimension) for axis, k in enumerate(indices)]
-        rims = [
-            along((k == 0) | (k == size * stride - 1), axis, dimension)
-            for axis, k in enumerate(indices)
-        ]
-        new = xp.stack(
-            [(mass * xp.asarray(f, kind)).sum(grid_axes) for f in (1, sum(rims), *signs)]
+        signs, rims = (
+            [along(r[k], axis, dimension) for axis, r in enumerate(rules)] for k in (2, 3)
         )
+        factors = xp.stack([f + 0 * sum(rims) for f in (1, sum(rims), *signs)])
+        new = (factors[:, None] * mass).reshape(*sums.shape, -1).sum(-1)
+        z = [rule[0] for rule in rules]
         return part + 1, new_top, sums * xp.exp(top - new_top) + new, values, z
 
     count = len(slabs.log_volume)
@@ -204,6 +218,6 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
         columns[0] = (columns[0] + rho * columns[1]) / xp.sqrt(1 - rho**2)
         change, astray = change - xp.log1p(-(rho**2)) / 2, astray | (xp.abs(rho) > 0.4)
     centre = slabs.centre + sum(slabs.frame[:, axis] * step for axis, step in enumerate(steps))
-    moved = Slabs(centre, xp.stack(columns, 1), slabs.log_volume + change, slabs.level)
+    moved = Slabs(slabs.outer, centre, xp.stack(columns, 1), slabs.log_volume + change, slabs.level)
     sound = xp.isfinite(top) & xp.isfinite(centre).all(0) & xp.isfinite(change)
     return moved, astray & sound, xp.nan_to_num(gain)

@@ -34,6 +34,8 @@ class Axes:
     unit: Array
     bounded: bool = static(default=True)
     """False if no entry can have a bound, which spares the exponentials."""
+    two_sided: bool = static(default=True)
+    """False if no entry can have two bounds, which spares the logit."""
 
     @property
     def has_bound(self) -> Array:
@@ -43,20 +45,23 @@ class Axes:
         """The entries at `u`. They never round onto a bound, where a density may be infinite."""
         if not self.bounded:
             return self.anchor + self.unit * u
+        if not self.two_sided:
+            return self._inside(self._one_sided(u), u)
         width, near, far, decay, down = self._logit(u)
         stretch = width / (near + far * decay)
         moved = self.anchor + xp.where(down, stretch, -stretch) * xp.expm1(self._depth(u))
         # Close to a bound, the distance from it is the number whose digits matter.
         gap, bound = stretch * decay / xp.where(near > 0, near, 1), self._finite(down)
         x = xp.where((near > 0) & (decay < 0.5), bound + xp.where(down, gap, -gap), moved)
-        low, high = self.inner(1)
-        x = xp.where(x < low, low, xp.where(x > high, high, x))
-        return xp.where(self.has_bound, x, self.anchor + self.unit * u)
+        return self._inside(x, u)
 
     def log_slope(self, u: Array) -> Array:
         """log dx/du."""
         if not self.bounded:
             return xp.broadcast_to(xp.log(self.unit), xp.shape(u))
+        if not self.two_sided:
+            _, gap, outward = self._half_line()
+            return xp.log(xp.where(self.has_bound, xp.abs(gap), self.unit)) + outward * u
         width, near, far, decay, _ = self._logit(u)
         slope = xp.log(width) + self._depth(u) - 2 * xp.log(near + far * decay)
         return xp.where(self.has_bound, slope, xp.log(self.unit))
@@ -86,6 +91,24 @@ class Axes:
     def at(self, anchor: Array) -> "Axes":
         """The same axes from another anchor, which shifts `u` and nothing else."""
         return dataclasses.replace(self, anchor=anchor)
+
+    def _inside(self, x: Array, u: Array) -> Array:
+        low, high = self.inner(1)
+        x = xp.where(x < low, low, xp.where(x > high, high, x))
+        return xp.where(self.has_bound, x, self.anchor + self.unit * u)
+
+    def _half_line(self) -> tuple[Array, Array, Array]:
+        """The only bound, the anchor's offset from it, and the sign of `u` that leads away."""
+        bound = self._finite(xp.isfinite(self.lower))
+        gap = xp.where(self.has_bound, self.anchor - bound, 0)
+        return bound, gap, constant(xp.sign(gap))
+
+    def _one_sided(self, u: Array) -> Array:
+        bound, gap, outward = self._half_line()
+        v = outward * u
+        s = xp.where(xp.abs(v) < 0.01, v, 0)
+        expm1 = s * (1 + s * (1 / 2 + s * (1 / 6 + s * (1 / 24 + s * (1 / 120 + s / 720)))))
+        return xp.where(xp.abs(v) < 0.01, self.anchor + gap * expm1, bound + gap * xp.exp(v))
 
     def _finite(self, down: Any) -> Array:
         bound = xp.where(down, self.lower, self.upper)
@@ -135,7 +158,8 @@ class Coordinates:
         start = jax.lax.stop_gradient(start)
         unit = jnp.where(start == 0, 1, jnp.abs(start))
         bounded = any(p.lower is not None or p.upper is not None for p in params.values())
-        axes = Axes(start, lower, upper, unit, bounded)
+        two_sided = any(p.lower is not None and p.upper is not None for p in params.values())
+        axes = Axes(start, lower, upper, unit, bounded, two_sided)
         low, high = jax.lax.stop_gradient(axes.inner(8))
         room = jnp.where(jnp.isfinite(high - low), high - low, unit) / 100
         start = jnp.where(start <= low, low + room, jnp.where(start >= high, high - room, start))

@@ -125,9 +125,7 @@ NESTINGS = {
 
 
 @pytest.mark.parametrize("name", NESTINGS)
-def test_a_status_is_counted_wherever_it_is_made(name, request):
-    if name.startswith("grad of"):
-        request.applymarker(pytest.mark.xfail(reason="grad prunes a tag that nothing reads"))
+def test_a_status_is_counted_wherever_it_is_made(name):
     fn, expected = NESTINGS[name]
     x = np.array([4.0, 400.0])
     with pytest.warns(jb.InferenceWarning, match=r"1 of 2 rows.* 1 INACCURATE \(row 1\)\."):
