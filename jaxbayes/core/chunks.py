@@ -7,7 +7,6 @@ data, so one compilation serves chunks, and tables, of any length.
 import concurrent.futures
 import dataclasses
 import math
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,8 @@ import numpy as np
 from jax.extend import core
 
 from jaxbayes.core import mapping
-from jaxbayes.core.programs import Program
+from jaxbayes.core.mapping import cores
+from jaxbayes.core.programs import Program, peak_bytes
 
 MAX_ROWS = 2**16
 """The most rows in one device's chunk, unless the caller asks an accelerator for more."""
@@ -54,8 +54,8 @@ def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | No
     """Size the chunks of a row's `program`, for `rows` rows a device, at most `limit` at once."""
     jaxpr = program.code.jaxpr
     cells = [*jaxpr.invars[len(program.constants) :], *jaxpr.outvars]
-    row_bytes = 4 + sum(map(_bytes, cells))
-    working = row_bytes + _peak_bytes(jaxpr)
+    row_bytes = 4 + sum(map(bytes_of, cells))
+    working = row_bytes + peak_bytes(jaxpr)
     local = next(device for device in devices if device.process_index == jax.process_index())
     if mapping.is_accelerator(local):
         memory = (local.memory_stats() or {}).get("bytes_limit", DEVICE_BYTES)
@@ -67,7 +67,7 @@ def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | No
     width = 1 if _branches(jaxpr) else _power_of_two(CACHE_BYTES / working, 512)
     width = width if width >= 16 else 1
     capacity = max(width, _power_of_two(BUFFER_BYTES / row_bytes, MAX_ROWS))
-    workers = _cores() if len(devices) == 1 else 1
+    workers = cores() if len(devices) == 1 else 1
     return Plan(width, capacity, min(capacity, limit or capacity), devices, workers)
 
 
@@ -116,15 +116,6 @@ def _agreed(seconds: float, devices: list[Any]) -> float:
     return float(broadcast_one_to_all(np.float32(seconds)))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _bytes(var: Any) -> int:
-    aval = var.aval  # A token has no type, and takes no memory.
-    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
-
-
 def _power_of_two(x: float, most: float) -> int:
     """The largest power of two up to `x` and `most`, and at least 1."""
     return 1 << int(max(min(x, most), 1)).bit_length() - 1
@@ -137,19 +128,3 @@ def _branches(jaxpr: Any) -> bool:
         or any(map(_branches, core.jaxprs_in_params(eqn.params)))
         for eqn in jaxpr.eqns
     )
-
-
-def _peak_bytes(jaxpr: Any) -> int:
-    """The most memory that a program's intermediate values hold at once, before any fusion."""
-    made = {var for eqn in jaxpr.eqns for var in eqn.outvars}
-
-    def among_made(atoms: Any) -> set[Any]:
-        return {atom for atom in atoms if isinstance(atom, core.Var) and atom in made}
-
-    live, peak = among_made(jaxpr.outvars), 0
-    for eqn in reversed(jaxpr.eqns):
-        live |= among_made([*eqn.invars, *eqn.outvars])
-        inside = max(map(_peak_bytes, core.jaxprs_in_params(eqn.params)), default=0)
-        peak = max(peak, inside + sum(map(_bytes, live)))
-        live -= set(eqn.outvars)
-    return peak

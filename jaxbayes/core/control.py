@@ -89,9 +89,12 @@ def specialize(kernel: Callable[..., T], fixed: Any, *examples: Any) -> Callable
 
 
 def flat_kernel(kernel: Callable[..., T], fixed: Any) -> Callable[..., T]:
-    """The compiled `kernel(fixed, *args)`, with `fixed` flattened and on the device already."""
+    """The compiled `kernel(fixed, *args)`, with `fixed` flattened, and its large arrays placed, once."""
     leaves, tree = jax.tree.flatten(fixed)
-    return functools.partial(_flat(kernel, tree), jax.device_put(leaves) if is_eager() else leaves)
+    if is_eager():
+        # Small arrays are quicker to pass at each call than to place.
+        leaves = [jax.device_put(x) if np.size(x) > 1000 else x for x in leaves]
+    return functools.partial(_flat(kernel, tree), leaves)
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ kernel that takes one as an argument is never stale and compiles once.
 
 import dataclasses
 import functools
+import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -45,7 +46,7 @@ class Program:
     def varies(self) -> Any:
         """The output's tree, with True at each leaf that the arguments can reach."""
         jaxpr = self.code.jaxpr
-        reached = _reached(jaxpr, jaxpr.invars[len(self.constants) :])
+        reached = reached_from(jaxpr, jaxpr.invars[len(self.constants) :])
         return jax.tree.unflatten(self.code.outputs, [var in reached for var in jaxpr.outvars])
 
 
@@ -77,7 +78,7 @@ def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     """
     closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
     jaxpr = closed.jaxpr
-    reached = _reached(jaxpr, jaxpr.invars)
+    reached = reached_from(jaxpr, jaxpr.invars)
     early = [eqn for eqn in jaxpr.eqns if reached.isdisjoint(eqn.outvars)]
     late = [eqn for eqn in jaxpr.eqns if not reached.isdisjoint(eqn.outvars)]
     read = _variables([*(atom for eqn in late for atom in eqn.invars), *jaxpr.outvars])
@@ -91,11 +92,33 @@ def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     return functools.partial(jax.jit(lambda known, *args: Program(known, code)(*args)), constants)
 
 
+def peak_bytes(jaxpr: Any) -> int:
+    """The most memory that a program's intermediate values hold at once, before any fusion."""
+    made = {var for eqn in jaxpr.eqns for var in eqn.outvars}
+
+    def among_made(atoms: Any) -> set[Any]:
+        return {atom for atom in atoms if isinstance(atom, core.Var) and atom in made}
+
+    live, peak = among_made(jaxpr.outvars), 0
+    for eqn in reversed(jaxpr.eqns):
+        live |= among_made([*eqn.invars, *eqn.outvars])
+        inside = max(map(peak_bytes, core.jaxprs_in_params(eqn.params)), default=0)
+        peak = max(peak, inside + sum(map(bytes_of, live)))
+        live -= set(eqn.outvars)
+    return peak
+
+
+def bytes_of(var: Any) -> int:
+    aval = var.aval  # A token has no type, and takes no memory.
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
+
+
 def _variables(atoms: Sequence[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 
-def _reached(jaxpr: Any, sources: Sequence[Any]) -> set[Any]:
+def reached_from(jaxpr: Any, sources: Sequence[Any]) -> set[Any]:
+    """The variables of a jaxpr that depend on `sources`."""
     reached = set(sources)
     for eqn in jaxpr.eqns:
         if not reached.isdisjoint(_variables(eqn.invars)):

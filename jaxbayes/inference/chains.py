@@ -1,7 +1,6 @@
 """Run numpyro's NUTS in whitened coordinates, u = centre + frame @ z, and adapt the frame."""
 
 import concurrent.futures
-import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -17,12 +16,11 @@ from numpyro.infer.util import ParamInfo
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, fetch, flat_kernel, while_loop
-from jaxbayes.core.mapping import default_device, is_accelerator, map_rows
+from jaxbayes.core.mapping import cores, default_device, is_accelerator, map_rows
 from jaxbayes.core.precision import float_type, is_eager, working_precision, xp
 from jaxbayes.inference.target import density_of_u
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
-from jaxbayes.summaries.blocks import cores
 
 STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 _SHORTEST_BUFFER = 400
@@ -69,9 +67,9 @@ def run_chains(
 ) -> tuple[Array, Array]:
     """The draws of `u`, shaped (chain, draw, entry), and their `STATS` on a last axis."""
     size, kind = len(tuning.frame), tuning.frame.dtype
-    run = _runner(problem, here, sampler, advance)
-    # A window that is longer than the buffer keeps its latest draws.
+    # A short window joins the next. One that is longer than the buffer keeps its latest draws.
     ends = xp.hstack([xp.round(_WINDOWS * warmup), warmup + sampler.num_samples]).astype(np.int32)
+    ends = xp.where((ends < 30) & (ends < warmup), 0, ends)
 
     def window(state: Any) -> Any:
         index, u, tuning, _ = state
@@ -80,23 +78,27 @@ def run_chains(
         count = xp.minimum(ends[index + 1] - ends[index], sampler.buffer)
         frame = cond(
             xp.less(index, len(ends) - 3) & (count >= 5),
-            lambda: _refined(tuning.frame, rows[..., :size], rows[..., size : 2 * size], count),
+            lambda: _refined(tuning.frame, rows[:, : count if is_eager() else None], count),
             lambda: tuning.frame,
         )
         return index + 1, u, tuning._replace(frame=frame, log_step=log_steps.mean()), rows
 
     u = xp.full((sampler.num_chains, size), np.nan, kind)
     rows = xp.zeros((sampler.num_chains, sampler.buffer, 2 * size + len(STATS)), kind)
-    rows = while_loop(lambda state: state[0] < len(ends) - 1, window, (0, u, tuning, rows))[3]
+    state = xp.argmax(ends > 0) - 1, u, tuning, rows
+    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+        run = _runner(problem, here, sampler, advance, pool)
+        rows = while_loop(lambda state: state[0] < len(ends) - 1, window, state)[3]
     return rows[:, : sampler.num_samples, :size], rows[:, : sampler.num_samples, 2 * size :]
 
 
-def _refined(frame: Array, u: Array, gradients: Array, count: Array) -> Array:
+def _refined(frame: Array, rows: Array, count: Array) -> Array:
     """The frame in which draws and gradients have the same covariance.
 
     For a normal posterior that is exact from a few draws, however little they have explored
     (Seyboldt, Carlson and Carpenter, on nutpie). The gradients are those in the present `z`.
     """
+    u, gradients = rows[..., : len(frame)], rows[..., len(frame) : 2 * len(frame)]
     used = (xp.arange(u.shape[1]) < count)[:, None]
     total = count * len(u)
 
@@ -127,7 +129,7 @@ def _refined(frame: Array, u: Array, gradients: Array, count: Array) -> Array:
 
 
 def _runner(
-    problem: Problem, here: Coordinates, sampler: Sampler, advance: Callable[[int], Any]
+    problem: Problem, here: Coordinates, sampler: Sampler, advance: Callable[[int], Any], pool: Any
 ) -> Callable[..., tuple[Array, Array, Array]]:
     """A function that takes every chain from step `first` to `last`."""
     chains, kernel = np.arange(sampler.num_chains, dtype=np.int32), _kernel(sampler)
@@ -135,7 +137,7 @@ def _runner(
     if is_eager() and not is_accelerator(default_device()):
         groups = max(n for n in range(1, cores() + 1) if sampler.num_chains % n == 0)
     bound = flat_kernel(kernel, (problem, here))
-    kind, stride = float_type(), [16]
+    kind, stride = float_type(), [60]
 
     def run(key: Array, u: Array, tuning: Tuning, first: Any, last: Any, warming: Any) -> Any:
         tuning = jax.tree.map(lambda x: xp.asarray(x, kind), tuning)
@@ -155,14 +157,15 @@ def _runner(
         rows = np.zeros((len(chains), sampler.buffer, 2 * u.shape[1] + len(STATS)), kind)
         step = int(first)
         while step < last:
-            stop, began = min(step + stride[0], int(last)), time.perf_counter()
+            offset, began = (step - int(first)) % sampler.buffer, time.perf_counter()
+            stop = min(step + min(stride[0], sampler.buffer - offset), int(last))
             span = np.array([first, step, stop, warming], np.int32)
-            states, news = zip(*_together(group, parts, state, span), strict=True)
-            slots = (np.arange(step, stop) - first) % sampler.buffer
-            state, rows[:, slots] = (
-                np.concatenate(states),
-                np.concatenate([x[:, slots] for x in news]),
-            )
+            others = [pool.submit(group, part, state, span) for part in parts[1:]]
+            results = [group(parts[0], state, span), *(other.result() for other in others)]
+            slots = slice(offset, offset + stop - step)
+            state = np.concatenate([result[0] for result in results])
+            for part, (_, new) in zip(parts, results, strict=True):
+                rows[part, slots] = new[:, slots]
             pace = (time.perf_counter() - began) / (stop - step)
             stride[0] = int(np.clip(0.3 / pace, 16, sampler.buffer))
             advance((stop - step) * len(chains))
@@ -170,14 +173,6 @@ def _runner(
         return state[:, :-3], state[:, -2], rows
 
     return run
-
-
-def _together(fn: Callable[..., Any], parts: list[slice], *args: Any) -> list[Any]:
-    """Call `fn` on each part, each on a thread of its own."""
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(len(parts)))
-        others = [pool.submit(fn, part, *args) for part in parts[1:]]
-        return [fn(parts[0], *args), *(future.result() for future in others)]
 
 
 @functools.cache

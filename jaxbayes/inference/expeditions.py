@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core import linalg
-from jaxbayes.core.control import choose, constant, while_loop
+from jaxbayes.core.control import choose, cond, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt
 from jaxbayes.inference.peaks import ROUGH
@@ -36,6 +36,30 @@ def explore(
     problem: Problem, here: Coordinates, peak: Peak, sigma: Array, scanned: Scan, suspicion: Array
 ) -> Report:
     """Follow the tails with the most `suspicion` (entry, side) above 0, and the best bump."""
+    offsets, bumpy = scanned.bumps()
+    unknown = Tails(*xp.full((2, *suspicion.shape), np.nan, sigma.dtype))
+    tails, farthest, place = cond(
+        xp.any(suspicion > 0) | xp.any(bumpy),
+        lambda: _explore(problem, here, peak, sigma, offsets, bumpy, suspicion),
+        lambda: (unknown, xp.zeros(len(sigma), bool), 0 * sigma),
+    )
+    message = (
+        "The posterior has another peak, near $names = $value, with a share of the mass that this "
+        "result may miss. Choose one with bounds, or use jb.integrate, for up to 3 parameters."
+    )
+    labels = problem.layout.labels
+    return Report(tails, doubt(Status.NOT_CONVERGED, farthest, message, labels=labels, value=place))
+
+
+def _explore(
+    problem: Problem,
+    here: Coordinates,
+    peak: Peak,
+    sigma: Array,
+    offsets: Array,
+    bumpy: Array,
+    suspicion: Array,
+) -> tuple[Tails, Array, Array]:
     problem, here = constant((problem, here))
     axes, size = here.axes, len(sigma)
     folds = xp.minimum(deepest(axes) / 1.5, 20 if epsilon() < 1e-10 else 8)[..., None]
@@ -44,7 +68,6 @@ def explore(
     chosen = xp.argsort(-suspicion.ravel())[: 2 * _MOST_ENTRIES]
     frozen = xp.repeat(xp.arange(size) == (chosen // 2)[:, None], 2, axis=0)
     moves = frozen * tail_offsets(axes, sigma, folds).reshape(-1, 2)[chosen].reshape(-1, 1)
-    offsets, bumpy = scanned.bumps()
     bump = offsets[:, 1] * (xp.arange(size) == xp.argmax(bumpy))
     anchors = axes(xp.concatenate([moves, bump[None]]))
     frozen = xp.concatenate([frozen, xp.zeros((1, size), bool)])
@@ -60,14 +83,7 @@ def explore(
 
     apart = xp.abs(axes.inverse(last.anchor)) / sigma
     rival = wanted[-1] & (xp.max(apart) > 3) & (masses[-1] > _log_mass(peak) - 6)
-    message = (
-        "The posterior has another peak, near $names = $value, with a share of the mass that this "
-        "result may miss. Choose one with bounds, or use jb.integrate, for up to 3 parameters."
-    )
-    farthest = rival & (apart == xp.max(apart))
-    labels = problem.layout.labels
-    finding = doubt(Status.NOT_CONVERGED, farthest, message, labels=labels, value=last.anchor)
-    return Report(Tails(exponent, level), finding)
+    return Tails(exponent, level), rival & (apart == xp.max(apart)), last.anchor
 
 
 def _log_mass(peak: Peak) -> Array:

@@ -220,4 +220,5 @@ def _error(
     exists = heaviest[:, None] > np.arange(3) + MARGIN
     own = xp.max(xp.where(exists, turns.error * np.array([1, 0.1, 0.1], log_masses.dtype), 0), 1)
     beyond = xp.stack([marginal.beyond.sum() for marginal in marginals])
-    return own + 0.003 * beyond + xp.expm1(xp.max(log_masses) - log_masses)
+    cut_short = xp.any(turns.open_ended & (xp.stack([m.exponents for m in marginals]) < 0.01), 1)
+    return own + cut_short + 0.003 * beyond + xp.expm1(xp.max(log_masses) - log_masses)

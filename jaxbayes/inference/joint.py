@@ -17,7 +17,6 @@ from jaxbayes.inference.quadrature import Turns, specialized_density
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
-
 _NO_DERIVATIVE = "Joint draws of jb.integrate have no derivative. Its summaries and marginals have."
 
 

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, each, specialize
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, float_type, is_eager, xp
 from jaxbayes.inference import panels, slabs
 from jaxbayes.inference.panels import Sampled, log_sum
@@ -23,6 +24,7 @@ from jaxbayes.inference.slabs import Slabs
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
+_FOLDS = 20
 _CORE = 1.8
 """The two first panels reach this far in t, which is six sigma."""
 _DERIVATIVE_LEVEL = {0: 0, 1: 2, 2: 1}
@@ -72,7 +74,7 @@ def log_density_at(
             {k: jnp.stack(x).reshape(problem.params[k].init.shape) for k, x in parts}
         )
 
-    values = problem.map(at, entries).reshape(turned[0].shape) + log_jacobian
+    values = map_points(at, entries).reshape(turned[0].shape) + log_jacobian
     return jnp.where(jnp.isfinite(values), values, -jnp.inf)
 
 
@@ -93,7 +95,11 @@ def take_turns(
     """
     axes, size, kind = constant(here.axes), len(frame), frame.dtype
     density, dimension = specialized_density((problem, here)), size - 1
-    sigma, reach, capacity = linalg.row_norms(frame), deepest(axes), 32 if dimension else 64
+    sigma, capacity = linalg.row_norms(frame), 32 if dimension else 64
+    # Far towards infinity a user's formulas are mostly rounding, and a tail is a power law anyway.
+    enough = xp.maximum(_FOLDS, xp.where(axes.has_bound, 3 * sigma * (1 + sigma), 0))[:, None]
+    endless = xp.isinf(xp.stack([axes.lower, axes.upper], 1))
+    reach = xp.where(endless, xp.minimum(deepest(axes), enough), deepest(axes))
     bumps, bumpy = scanned.bumps()
     log_unit = scanned.height + linalg.log_volume(frame)
 
@@ -109,12 +115,12 @@ def take_turns(
             stretch = xp.log(width * xp.cosh(t.ravel())) - log_unit
             bonus = 2 * xp.maximum(far.ravel() - 1.5, 0)
             start = guess(width * xp.sinh(t.ravel()))
-            value, error, found = slabs.integrate(partial(density, index), start, stretch + bonus)
+            value, error, found = slabs.integrate(partial(density, index), start, stretch, bonus)
             value = value + stretch
             error = xp.where(value + bonus > -30, error, 0)
             return Sampled(value.reshape(t.shape), error.reshape(t.shape), _by_panel(found, len(t)))
 
-        limits = xp.where(axis.has_bound, xp.arcsinh(reach[index] / width), 0.6 * reach[index])
+        limits = xp.where(axis.has_bound, xp.arcsinh(reach[index] / width), reach[index])
         core = xp.arcsinh(_extent(scanned, index, narrowing) / width)
         core = xp.minimum(xp.minimum(core, _CORE), limits / 2)
         bump = xp.clip(xp.arcsinh(bumps[index] / width), -limits[0], limits[1]) * bumpy[index]

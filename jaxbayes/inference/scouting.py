@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.inference.posterior import MARGIN
@@ -152,7 +153,7 @@ def _along_axes(problem: Problem, here: Coordinates, base: Array, offsets: Array
         )
 
     entries = jnp.broadcast_to(jnp.arange(base.size)[:, None, None], offsets.shape)
-    results = problem.map(lambda pair: at(*pair), (entries.ravel(), offsets.ravel()))
+    results = map_points(lambda pair: at(*pair), (entries.ravel(), offsets.ravel()))
     return results.T.reshape(2, *offsets.shape)
 
 
@@ -232,7 +233,7 @@ def _allowed_at_bounds(problem: Problem, here: Coordinates, frame: Array, vanish
         follow = spread @ row * (move / (spread[entry] @ row))
         moves = jnp.where(jnp.arange(len(follow)) == entry, way, others) * follow
         points = jnp.clip(axes.anchor + moves, low, high)
-        heights = problem.map(lambda x: problem.log_likelihood(here.values(x)), points)
+        heights = map_points(lambda x: problem.log_likelihood(here.values(x)), points)
         return jnp.nanmax(heights[-4:]) > jnp.nanmax(heights) - _ALLOWED
 
     def if_needed(place: Array) -> Array:

@@ -94,10 +94,13 @@ def on_grid(density: Density, slabs: Slabs, rules: list[Any]) -> tuple[Array, Ar
     return values, sum(weights, values)
 
 
-def integrate(density: Density, guess: Slabs, worth: Array) -> tuple[Array, Array, Slabs]:
+def integrate(
+    density: Density, guess: Slabs, worth: Array, bonus: Array
+) -> tuple[Array, Array, Slabs]:
     """Each slab's log integral and its relative error, and where the slabs were found to lie.
 
     `worth` is added to a log integral to say how much it matters: 0 is as much as the whole.
+    `bonus` is what it matters more to the moments, which get only the first few levels.
     """
     if guess.dimension == 0:
         return density(guess.outer, []), 0 * worth, guess
@@ -107,8 +110,9 @@ def integrate(density: Density, guess: Slabs, worth: Array) -> tuple[Array, Arra
         slabs, moves, *_ = state
         value, error, values, z = _sum(density, slabs)
         moved, astray, gain = _recentred(slabs, values, z)
-        hope = xp.minimum(value + gain + worth, 0)
-        poor = xp.log(error) + xp.minimum(value + worth, 0) > np.log(tolerance)
+        hope = xp.minimum(value + gain + worth + bonus, 0)
+        matters = xp.minimum(value + worth + bonus * (slabs.level < 2), 0)
+        poor = xp.log(error) + matters > np.log(tolerance)
         move = astray & (error > 0.01) & (hope > -20) & (moves < _MOST_MOVES)
         deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
         following = Slabs(

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.precision import is_eager, xp
+from jaxbayes.core.products import with_quick_products
 from jaxbayes.core.programs import hoist
 from jaxbayes.core.status import Finding, Status, fault, report
 from jaxbayes.inference.search import Peak
@@ -18,7 +19,6 @@ from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
-
 
 log_prior_mass = jax.jit(Problem.log_prior_mass)
 
@@ -70,12 +70,24 @@ def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
 
 
 def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:
-    """The log-density of `u`, Jacobian included, with its constant work done once."""
+    """The log-density of `u`, Jacobian included, tuned for a sampler that wants its gradient."""
 
     def log_density(u: Array) -> Array:
         return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u)
 
-    return hoist(log_density, coordinates.axes.anchor)
+    example = coordinates.axes.anchor
+    both = hoist(with_quick_products(jax.value_and_grad(log_density), example), example)
+
+    @jax.custom_jvp
+    def tuned(u: Array) -> Array:
+        return both(u)[0]
+
+    @tuned.defjvp
+    def along(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        value, gradient = both(*primals)
+        return value, jnp.sum(gradient * tangents[0])
+
+    return tuned
 
 
 @jax.jit

@@ -1,12 +1,11 @@
 """A model bound to its data and inputs: what the kernels of fits and posteriors take."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbayes.core.precision import float_type
@@ -14,9 +13,6 @@ from jaxbayes.core.status import Finding, static
 from jaxbayes.likelihoods.calling import Likelihood
 from jaxbayes.likelihoods.parameters import Layout, Param
 from jaxbayes.modeling.prior_kinds import Prior, Scope, Values
-
-_CHUNK = 2**18
-"""Data points times parameters, for the points that are evaluated at once."""
 
 
 @jax.tree_util.register_dataclass
@@ -71,29 +67,6 @@ class Problem:
 
     def prior_findings(self, values: Values) -> list[Finding]:
         return [found for prior, scope in self.terms() for found in prior.findings(values, scope)]
-
-    def map(self, fn: Callable[[Any], Any], points: Any) -> Any:
-        """`vmap(fn)` over points in parameter space, in chunks that keep the memory bounded."""
-        count = len(jax.tree.leaves(points)[0])
-        data = jax.tree.leaves(None if self.likelihood is None else self.likelihood.data)
-        constants = [] if self.likelihood is None else self.likelihood.blocks.constants
-        widest = max((max(np.shape(x), default=1) for x in constants), default=1)
-        work = (sum(map(np.size, data)) + widest) * self.layout.size
-        most = max(_CHUNK // work, 1)
-        if count <= most:
-            return jax.vmap(fn)(points)
-        # Equal chunks, so that `fn` is compiled once.
-        chunks = -(-count // most)
-        index = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-        results = jax.lax.map(
-            jax.checkpoint(jax.vmap(fn)), jax.tree.map(lambda x: x[index], points)
-        )
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
-
-    def without_data(self) -> "Problem":
-        """The prior alone. A Jeffreys prior still knows the data's shapes."""
-        assert self.likelihood is not None
-        return dataclasses.replace(self, likelihood=dataclasses.replace(self.likelihood, data=None))
 
     def replace(self, **fields: Any) -> "Problem":
         return dataclasses.replace(self, **fields)

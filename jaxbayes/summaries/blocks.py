@@ -5,13 +5,14 @@ import concurrent.futures
 import contextlib
 import functools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+
+from jaxbayes.core import mapping
 
 _BLOCK = 2**21
 """Bytes in a block: few enough to stay in cache, and enough to hide Python's overhead."""
@@ -29,9 +30,8 @@ def cores() -> int:
     """How many threads the caller may start: one, if it is itself among ours."""
     if getattr(_worker, "busy", False):
         return 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Beyond this, threads mostly wait for the interpreter's lock.
-    return min(usable or 1, 16)
+    return min(mapping.cores(), 16)
 
 
 @functools.cache

@@ -4,7 +4,6 @@ Its ends hold the probability between them, and either have the same density or 
 *held* on an edge. A grid shows every local optimum, and Newton's method polishes the best.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +13,9 @@ from jax import lax
 
 from jaxbayes.core.mesh import leading, take
 from jaxbayes.core.precision import epsilon
-from jaxbayes.summaries.exact.grids import Edges, Grid, Law, least, noise, numbered
+from jaxbayes.summaries.exact.grids import Edges, Grid, Law, least, noise
 
-_MOST_STEPS, _SHORT_GRID = 40, 96
+_MOST_STEPS = 40
 
 
 def search(law: Law, prob: Any) -> tuple[Any, Any]:
@@ -27,14 +26,10 @@ def search(law: Law, prob: Any) -> tuple[Any, Any]:
     on_bound = edges.place == _bounds(law, edges.place[0])
     rim = jnp.stack([grid.x[0], grid.x[-1]]), jnp.where(on_bound, edges.ahead, -jnp.inf).max(0)
 
-    def scan(grid: Grid) -> tuple[Any, Any, Any]:
-        return _candidates(grid, edges, outside, law.rivals)
-
+    widths, ends, held = _candidates(grid, edges, outside, law.rivals)
     if law.rivals == 1:
-        widths, ends, held = _without_padding(scan, grid)
         ends, held = _picked(jnp.argmin(widths, 0), ends, held)
         return polish(law, ends, held, prob, rim)
-    widths, ends, held = scan(grid)
     hopeful = widths <= 1.5 * widths.min(0)
     rim = rim[0][:, None], rim[1][:, None]
     found, now_held, settled = _newton(law, ends, held, outside, hopeful, rim)
@@ -50,14 +45,6 @@ def polish(law: Law, start: Any, held: Any, prob: Any, rim: Any = None) -> tuple
     """The optimum next to `start`, and whether it settled."""
     found, now_held, settled = _newton(law, start, held, 1 - prob, True, rim)
     return _with_derivatives(law, found, start, held, now_held, 1 - prob), settled
-
-
-def _without_padding(scan: Callable[[Grid], Any], grid: Grid) -> Any:
-    """A grid of fixed length mostly repeats its end points, and is scanned faster without them."""
-    first, last = (grid.x == grid.x[0]).sum(0) - 1, (grid.x < grid.x[-1]).sum(0)
-    index = jnp.minimum(first + numbered(grid.x[:_SHORT_GRID]), last)
-    short = Grid(*(take(column, index) for column in grid))
-    return lax.cond(jnp.all(last - first < _SHORT_GRID), lambda: scan(short), lambda: scan(grid))
 
 
 def _picked(index: Any, *arrays: Any) -> tuple[Any, ...]:
