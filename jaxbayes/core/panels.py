@@ -121,7 +121,8 @@ def find_panels(
         logs, values = lax.stop_gradient(evaluate(integrands, rule.x, batch))
         logs += jnp.expand_dims(rule.log_distance - level, 3)
         weights = jnp.expand_dims(rule.weights, 3)
-        terms = jnp.exp(jnp.minimum(logs, 40)) * weights * values
+        terms = jnp.exp(jnp.where(logs < jnp.inf, jnp.minimum(logs, 40), -jnp.inf)) * weights
+        terms *= values
         terms = jnp.where(jnp.isfinite(terms), terms, 0)
 
         def put(old: Any, new: Any, axis: int) -> Any:

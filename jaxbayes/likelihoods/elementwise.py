@@ -78,6 +78,8 @@ def elementwise(fn: Callable[[Any], Any], name: str) -> Elementwise:
             )
         return jnp.broadcast_to(value, shapes[-1])
 
+    # A constant too large for float32 does no harm to the float64 program of an eager call.
+    @np.errstate(over="ignore")
     def traced(shape: tuple[int, ...]) -> tuple[tuple[Program, list[Any]], tuple[int, ...]]:
         x = jax.ShapeDtypeStruct(shape, float_type())
         parts = separate(call, x) if math.prod(shape) > CHUNK else None
