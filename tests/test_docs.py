@@ -11,7 +11,6 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxbayes as jb
-import jaxbayes.plot
 
 ROOT = pathlib.Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)

@@ -16,7 +16,6 @@ import numpy as np
 from PIL import Image
 
 import jaxbayes as jb
-import jaxbayes.plot
 
 FOLDER = pathlib.Path(__file__).parent
 EXAMPLES = FOLDER.parents[1] / "examples"
