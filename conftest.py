@@ -20,7 +20,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _docstring_names(doctest_namespace):
+def _docstring_names(doctest_namespace, request):
+    if request.node.name.startswith("jaxbayes.plot.chains."):
+        pytest.importorskip("arviz", reason="ArviZ's plots need Python 3.12")
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, dist=dist, jb=jb)
 
 

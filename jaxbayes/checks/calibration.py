@@ -22,8 +22,8 @@ from jaxbayes.core.arguments import (
     check_count,
     check_probability,
 )
-from jaxbayes.core.batching import batch
 from jaxbayes.core.precision import float_type, is_eager, working_precision, xp
+from jaxbayes.core.rows.batching import batch
 from jaxbayes.core.status import Status, static
 from jaxbayes.inference.posterior import Posterior
 from jaxbayes.likelihoods.blocks import data_label

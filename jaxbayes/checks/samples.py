@@ -22,7 +22,9 @@ class TestResult(NamedTuple):
     statistic: Any
     pvalue: Any
 
-    __test__ = False  # type: ignore[misc]  # Or pytest takes it for a test, by its name.
+
+# Or pytest takes it for a test, by its name.
+TestResult.__test__ = False  # type: ignore[attr-defined]
 
 
 def as_sample(value: Any, name: str, axis: int) -> tuple[Any, int]:

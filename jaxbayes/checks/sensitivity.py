@@ -13,6 +13,7 @@ from jaxbayes import inference
 from jaxbayes.checks.tables import entries, render
 from jaxbayes.core import linalg
 from jaxbayes.core.control import fetch
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.status import static
 from jaxbayes.inference.posterior import Posterior, Source
@@ -182,7 +183,7 @@ def _strengthened(posterior: Posterior, source: Source, key: Any) -> dict[str, t
 
 @jax.jit
 def _log_priors(problem: Problem, draws: dict[str, Array]) -> Array:
-    return problem.map(problem.log_prior, draws)
+    return map_points(problem.log_prior, draws)
 
 
 @jax.jit

@@ -14,13 +14,13 @@ import numpyro.distributions as dist
 from jax.scipy import special
 from numpyro.distributions import transforms
 
-from jaxbayes.core import scalars
 from jaxbayes.core.compiling import compiled
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.log_densities import is_valid, log_prob
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager
 from jaxbayes.likelihoods.densities import over_batch
 from jaxbayes.likelihoods.foreign import self_contained
-from jaxbayes.likelihoods.log_densities import is_valid, log_prob
 
 _BLOCKS = (2**8, 2**12, 2**16)
 

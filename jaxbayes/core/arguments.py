@@ -34,7 +34,7 @@ def as_masked(value: Any, name: str) -> tuple[Any, np.ndarray | None]:
         raise TypeError(
             f"{name} must hold real numbers, not {type(value).__name__} ({array.dtype})."
         )
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False).view()  # see core.views
     return array, ~np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else None
 
 
@@ -84,7 +84,7 @@ def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_names(given: Collection[str], expected: Collection[str], name: str) -> None:
+def check_names(given: Collection[Any], expected: Collection[Any], name: str) -> None:
     """Require that the keys of the mapping called `name` are exactly the `expected` ones."""
     unknown = [key for key in given if key not in expected]
     missing = [key for key in expected if key not in given]

@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxbayes.core.precision import is_eager, to_caller
 from jaxbayes.core.status import Finding, conclude, report
+from jaxbayes.core.views import fresh_views
 
 T = TypeVar("T")
 
@@ -28,8 +29,8 @@ def checked(
     """Compile a kernel that returns `(result, findings)` into a function that returns the result.
 
     Called eagerly, the function raises on a fault and warns of a doubt. Traced, it gives NaN for a
-    fault. Call it inside `working_precision`. With `on_host`, an eager call runs the kernel as plain
-    Python: see `core.control`.
+    fault. Call it inside `working_precision`. With `on_host`, an eager call runs the kernel as
+    plain Python: see `core.control`.
     """
 
     def decorate(kernel: Callable[..., tuple[T, Sequence[Finding]]]) -> Callable[..., T]:
@@ -42,6 +43,7 @@ def checked(
 
         @functools.wraps(kernel)
         def call(*args: Any, **kwargs: Any) -> T:
+            args = fresh_views(args)
             return deliver(*(concluded if on_host and is_eager() else run)(*args, **kwargs))
 
         return call

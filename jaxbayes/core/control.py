@@ -89,7 +89,7 @@ def specialize(kernel: Callable[..., T], fixed: Any, *examples: Any) -> Callable
 
 
 def flat_kernel(kernel: Callable[..., T], fixed: Any) -> Callable[..., T]:
-    """The compiled `kernel(fixed, *args)`, with `fixed` flattened, and its large arrays placed, once."""
+    """The compiled `kernel(fixed, *args)`, with `fixed` flattened and placed once."""
     leaves, tree = jax.tree.flatten(fixed)
     if is_eager():
         # Small arrays are quicker to pass at each call than to place.

@@ -98,7 +98,7 @@ def _entry_by_entry(factor: Array) -> Array:
         return functools.reduce(operator.add, map(operator.mul, a, b))
 
     done: list[tuple[list[Array], Array]] = []
-    log_scale, product, dependent = 0.0, 1.0, False
+    log_scale, product, dependent = jnp.zeros(()), jnp.ones(()), jnp.zeros((), bool)
     for row in map(list, factor):
         scale = functools.reduce(jnp.maximum, [jnp.abs(constant(x)) for x in row])
         scale = jnp.where(scale == 0, 1, scale)

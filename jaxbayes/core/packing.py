@@ -6,7 +6,6 @@ declare, and carries its validation setting along. `pack` reads the object's att
 
 import dataclasses
 import weakref
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -43,9 +42,9 @@ def pack(obj: Any) -> Packed:
     """Split a numpyro object, or a pytree that holds some, into numbers and structure."""
     numbers: list[Any] = []
 
-    def describe(x: Any, numeric: bool = False) -> Hashable:
+    def describe(x: Any, numeric: bool = False) -> tuple[Any, ...]:
         if isinstance(x, _NUMBERS) or (numeric and type(x) is int):
-            numbers.append(x)
+            numbers.append(x.view() if type(x) is np.ndarray else x)  # see core.views
             return "number", len(numbers) - 1
         if isinstance(x, constraints._SingletonConstraint):
             return "singleton", type(x)

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+
+from jaxbayes.core.views import viewing_afresh
 
 with jax.core.eval_context():
     _TOP_LEVEL = get_opaque_trace_state()
@@ -23,6 +25,9 @@ class _Namespace:
         return getattr(np if is_eager() else jnp, name)
 
 
+Array: TypeAlias = Any
+"""An array of `xp`."""
+
 xp: Any = _Namespace()
 """NumPy in an eager call, and `jax.numpy` in a trace. See `core.control`."""
 
@@ -37,8 +42,10 @@ def working_precision(dtype: Any = None) -> Iterator[None]:
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     wide = dtype is None or np.dtype(dtype) == np.float64
+    eager = is_eager()
     with (
-        jax.enable_x64(wide) if is_eager() else contextlib.nullcontext(),
+        jax.enable_x64(wide) if eager else contextlib.nullcontext(),
+        viewing_afresh() if eager else contextlib.nullcontext(),
         jax.default_matmul_precision("highest"),
         np.errstate(all="ignore"),
     ):

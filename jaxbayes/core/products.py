@@ -23,7 +23,7 @@ def with_quick_products(fn: Callable[..., Any], *args: Any) -> Callable[..., Any
     if is_accelerator(default_device()):
         return fn
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    jaxpr = closed.jaxpr
+    jaxpr: Any = closed.jaxpr
     moving = reached_from(jaxpr, jaxpr.invars)
     eqns = []
     for eqn in jaxpr.eqns:

@@ -61,7 +61,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> Program:
         if not isinstance(atom, core.Literal):
             return atom
         variables.append(core.Var(atom.aval))
-        constants.append(np.asarray(atom.val, atom.aval.dtype))
+        constants.append(np.asarray(atom.val, atom.aval.dtype))  # type: ignore[attr-defined]
         return variables[-1]
 
     eqns = [eqn.replace(invars=[lift(atom) for atom in eqn.invars]) for eqn in jaxpr.eqns]

@@ -52,7 +52,7 @@ class LaplacePosterior(Posterior):
     def marginal(self, name: str) -> NormalOnAxis:
         """The marginal posterior of a parameter, or of an entry such as `beta[0]`."""
         layout = self._here.layout
-        rows = dict(zip(layout.labels, range(layout.size), strict=True))
+        rows: dict[str, Any] = dict(zip(layout.labels, range(layout.size), strict=True))
         rows |= {
             s.name: np.reshape([rows[k] for k in s.labels], s.shape)
             for s in layout.slots
@@ -120,7 +120,7 @@ def laplace(
         problem = require_model(model).bind(require_data(data), inputs, init=init)
         problem.layout.check_dense()
         posterior = _laplace(problem)
-    return posterior._ordered(Source(model, data, inputs))
+    return posterior._ordered(Source(model, data, inputs), problem)
 
 
 @checked(on_host=True)

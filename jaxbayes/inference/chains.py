@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from numpyro.infer.hmc import hmc
 from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import ParamInfo
@@ -17,7 +17,7 @@ from numpyro.infer.util import ParamInfo
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, fetch, flat_kernel, while_loop
 from jaxbayes.core.mapping import cores, default_device, is_accelerator, map_rows
-from jaxbayes.core.precision import float_type, is_eager, working_precision, xp
+from jaxbayes.core.precision import Array, float_type, is_eager, working_precision, xp
 from jaxbayes.inference.target import density_of_u
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import optax
-from jax import Array
 
 from jaxbayes.core.control import choose, fetch, while_loop
-from jaxbayes.core.precision import epsilon, xp
+from jaxbayes.core.precision import Array, epsilon, xp
 
 _MEMORY = 12
 _TRIALS = 40

@@ -15,10 +15,11 @@ from jaxbayes.core.control import choose, cond, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt
 from jaxbayes.inference.peaks import ROUGH
-from jaxbayes.inference.scouting import Scan, Tails, deepest, tail_offsets
+from jaxbayes.inference.scouting import Scan, Tails, deepest, heavier, tail_offsets
 from jaxbayes.inference.search import Peak, searcher, unexplored
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
+from jaxbayes.summaries.tails import pareto_k, tail_length
 
 _MOST_ENTRIES = 3
 _SLACK = 0.05
@@ -49,6 +50,36 @@ def explore(
     )
     labels = problem.layout.labels
     return Report(tails, doubt(Status.NOT_CONVERGED, farthest, message, labels=labels, value=place))
+
+
+def tails_from_draws(
+    problem: Problem,
+    here: Coordinates,
+    peak: Peak,
+    frame: Array,
+    scanned: Scan,
+    u: Array,
+    unrest: Array,
+) -> tuple[Tails, list[Finding]]:
+    """The tails of a sampled posterior, and the doubt about a second peak.
+
+    A tail is followed if the draws make it look heavy, or if the chains were troubled: `unrest` is
+    then each entry's R-hat, and otherwise 0.
+    """
+    k = xp.stack(pareto_k(here.axes(u), axis=(0, 1)), 1)
+    k += (1 + k) / tail_length(u.shape[0] * u.shape[1]) ** 0.5  # one standard error
+    exponent = xp.where(k > 0.01, 1 / k, 100)
+    # The Pareto fit is rough, so by itself it only denies a moment that is clearly lacking.
+    fitted = Tails(xp.where(exponent < 1.8, xp.maximum(exponent, 0.5), np.inf), 0 * exponent)
+    if frame.ndim < 2:
+        return heavier(fitted, scanned.tails), []
+    sigma = linalg.row_norms(frame)
+    heavy = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1)) & (exponent < 3.5)
+    wander = xp.nan_to_num(u.std((0, 1)) / sigma * unrest, nan=1)
+    far = explore(problem, here, peak, sigma, scanned, wander[:, None] + 1e6 * heavy / exponent)
+    missed = xp.isnan(far.tails.exponent)
+    tails = Tails(*(xp.where(missed, a, b) for a, b in zip(fitted, far.tails, strict=True)))
+    return heavier(tails, scanned.tails), [far.finding]
 
 
 def _explore(

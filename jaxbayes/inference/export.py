@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core.arguments import as_masked
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Status
 from jaxbayes.inference.posterior import Posterior, Source
@@ -165,4 +166,4 @@ def _blocks(problem: Problem, values: dict[str, Array]) -> Any:
 def _pointwise(problem: Problem, draws: dict[str, Array]) -> dict[str | None, Array]:
     assert problem.likelihood is not None
     draws = {name: jnp.asarray(x, float_type()) for name, x in draws.items()}
-    return problem.map(problem.likelihood.pointwise, draws)
+    return map_points(problem.likelihood.pointwise, draws)

@@ -62,7 +62,9 @@ class Fit:
                 value, std = (float(np.asarray(x[name])[index]) for x in (self.params, self.std))
                 label = f"{name}[{','.join(map(str, index))}]" if index else name
                 note = " (at its bound)" * bool(np.asarray(self.at_bound[name])[index])
-                lines.append(f"  {label} = {format_value(value, std)} ± {std:.3g}{note}")
+                lines.append(
+                    f"  {label} = {format_value(value, std)} ± {format_value(std, std)}{note}"
+                )
         if len(lines) > 40:
             lines[20:-10] = ["  ..."]
         status = Status(int(self.status)).name
@@ -140,14 +142,16 @@ def _fit(problem: Problem, optimizer: Any, starts: int, key: Any) -> Fit:
         raise TypeError(f"optimizer must be an optax optimizer, not {optimizer!r:.60}.")
     problem.layout.check_dense()
     shape = check_count(starts, "starts") - 1, problem.layout.size
-    quantiles = np.zeros(shape)
+    quantiles: Any = np.zeros(shape)
     if starts > 1:
         quantiles = fetch(
             _latin_hypercube(jax.random.key(0) if key is None else as_key(key), shape)
         )
     fit = _optimize(problem, quantiles, optimizer)
     names = problem.layout.names
-    ordered = {f: {k: getattr(fit, f)[k] for k in names} for f in ("params", "std", "at_bound")}
+    ordered: Any = {
+        f: {k: getattr(fit, f)[k] for k in names} for f in ("params", "std", "at_bound")
+    }
     return dataclasses.replace(fit, **ordered)
 
 

@@ -83,7 +83,9 @@ def integrate(
     init: Mapping[str, Any] | None = None,
     dtype: Any = None,
 ) -> IntegratedPosterior:
-    r"""The posterior of 1 to 3 scalar parameters, and $Z = \int p(x \mid \theta)\, p(\theta)\, d\theta$.
+    r"""The posterior of 1 to 3 scalar parameters, and the evidence.
+
+    $$Z = \int p(x \mid \theta)\, p(\theta)\, d\theta$$
 
     The quadrature is adaptive and estimates its own error, which is usually below $10^{-6}$. Every
     summary is differentiable in the data, the inputs, the bounds and the prior's numbers.
@@ -115,7 +117,7 @@ def integrate(
                 f"{problem.params[tied[0]].support}. Use jb.sample or jb.laplace."
             )
         posterior = _integrate(problem)
-    return posterior._ordered(Source(model, data, inputs))
+    return posterior._ordered(Source(model, data, inputs), problem)
 
 
 @checked(on_host=True)
@@ -135,7 +137,7 @@ def _integrate(problem: Problem) -> tuple[IntegratedPosterior, list[Finding]]:
 
 
 def prior_evidence(problem: Problem, start: Coordinates) -> tuple[Array, Array]:
-    """The log of the prior's integral, and whether that is known. Quadrature finds it if need be."""
+    """The log of the prior's integral, by quadrature if need be, and whether it is known."""
     known = fetch(log_prior_mass(problem))
     if not any(prior.needs_quadrature for prior in problem.priors):
         return known
@@ -169,7 +171,7 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         for i in range(len(labels))
     ]
     tails = scouting.heavier(_tails(marginals, turns), scan.tails)
-    log_masses = xp.stack([vars(marginal).pop("log_mass") for marginal in marginals])
+    log_masses = xp.stack([marginal.log_mass for marginal in marginals])
     error = _error(constant(marginals), turns, constant(log_masses), tails, here)
     findings = [
         no_gradient(peak),

@@ -1,4 +1,4 @@
-"""Joint draws from an integrated posterior: the first entry from its marginal, the rest from slabs."""
+"""Joint draws of an integrated posterior: one entry from its marginal, the rest from slabs."""
 
 import functools
 from typing import NamedTuple
@@ -6,10 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxbayes.core.control import cond, each, refuse_derivative
-from jaxbayes.core.precision import xp
+from jaxbayes.core.precision import Array, xp
 from jaxbayes.inference import slabs
 from jaxbayes.inference.marginals import Marginal
 from jaxbayes.inference.panels import NODES, PAIR, rule, spanning
@@ -37,7 +36,7 @@ def joint_of(problem: Problem, here: Coordinates, turns: Turns) -> Joint:
 
     def cells(pair: Array) -> Array:
         joined = (xp.concatenate(list(x[pair]), -1) for x in where[:4])
-        both = slabs.Slabs(*joined, np.int32(0))
+        both = slabs.Slabs._make([*joined, np.int32(0)])
         weighted = slabs.on_grid(density, both, slabs.whole_rule(0, dimension))[1]
         top = xp.max(weighted, tuple(range(1, dimension + 1)), keepdims=True)
         mass = xp.exp(xp.nan_to_num(weighted - top, nan=0, neginf=-np.inf))

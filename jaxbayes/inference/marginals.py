@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
 from jaxbayes.core import roots
 from jaxbayes.core.arguments import as_key
-from jaxbayes.core.precision import float_type, xp
+from jaxbayes.core.precision import Array, float_type, xp
 from jaxbayes.core.status import Finding
 from jaxbayes.inference.panels import NODES, levelled, log_sum, rule, spanning, tolerance
 from jaxbayes.likelihoods.elementwise import method
@@ -171,6 +170,7 @@ class Marginal(OnAxis):
         "exponents",
         "beyond",
         "limits",
+        "log_mass",
     )
 
     def __init__(

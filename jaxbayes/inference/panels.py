@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.polynomial import chebyshev, legendre
 
 from jaxbayes.core.control import while_loop
-from jaxbayes.core.precision import epsilon, float_type, is_eager, xp
+from jaxbayes.core.precision import Array, epsilon, float_type, is_eager, xp
 
 NODES = 15
 PAIR = 2

@@ -3,23 +3,25 @@
 import dataclasses
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 
 from jaxbayes import summaries
 from jaxbayes.core.arguments import is_traced
-from jaxbayes.core.batching import batch
 from jaxbayes.core.precision import working_precision, xp
+from jaxbayes.core.rows.batching import batch
 from jaxbayes.core.status import Status, static
 from jaxbayes.modeling.model import Model
+from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries import Interval, Summary
 
 P = TypeVar("P", bound="Posterior")
 
 MARGIN = 2e-4
 """A tail whose exponent is within this of a moment's order counts as lacking that moment."""
+_UNCARRIED = ("source", "_bound_priors")
 
 
 class Source(NamedTuple):
@@ -30,16 +32,17 @@ class Source(NamedTuple):
     inputs: Any
 
 
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(static,))
 def result_type(cls: type[P]) -> type[P]:
     """Make a posterior class a frozen dataclass and a pytree.
 
     `source` is left out of the tree: `batch` would otherwise copy the inputs into every row.
     """
     cls = dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)(cls)
-    fields = [field for field in dataclasses.fields(cls) if field.name != "source"]  # type: ignore[arg-type]
+    fields = [field for field in dataclasses.fields(cls) if field.name not in _UNCARRIED]  # type: ignore[arg-type]
     meta = [field.name for field in fields if field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in meta]
-    return jax.tree_util.register_dataclass(cls, data, meta, drop_fields=["source"])
+    return jax.tree_util.register_dataclass(cls, data, meta, drop_fields=_UNCARRIED)
 
 
 @result_type
@@ -61,6 +64,8 @@ class Posterior:
     bounds: dict[str, tuple[Any, Any]]
     tails: dict[str, tuple[Any, Any]]
     source: Source | None = None
+    _bound_priors: Any = None
+    """The priors as they were traced, whatever has since become of the globals that they read."""
 
     def mean(self) -> dict[str, Any]:
         """The mean: ±inf if one tail is too heavy for it, and NaN if both are."""
@@ -97,7 +102,11 @@ class Posterior:
         return Summary(rows, prob, self.bounds)
 
     def to_arviz(self, **options: Any) -> Any:
-        """An `xarray.DataTree` for ArviZ, with the data and the pointwise log-likelihood."""
+        """An `xarray.DataTree` for ArviZ, with the data and the pointwise log-likelihood.
+
+        The options are `key`, `num_samples`, `log_likelihood`, `dims`, `coords`, `model`, `data`
+        and `inputs`: see `jaxbayes.inference.export.to_arviz`.
+        """
         from jaxbayes.inference.export import to_arviz
 
         return to_arviz(self, **options)
@@ -130,21 +139,22 @@ class Posterior:
                 moments = mean + endless.astype(mean.dtype), std + wide.astype(std.dtype)
             yield name, moments
 
-    def _ordered(self: P, source: Source) -> P:
+    def _ordered(self: P, source: Source, problem: Problem) -> P:
         """This posterior with its source, and its dicts in the order of `names` again."""
-        named = {
+        named: dict[str, Any] = {
             key: {name: value[name] for name in self.names}
             for key, value in vars(self).items()
             if isinstance(value, dict) and value.keys() == set(self.names)
         }
-        return dataclasses.replace(self, source=source, **named)
+        return dataclasses.replace(self, source=source, _bound_priors=problem.priors, **named)
 
     def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_bound_priors": None}
         try:
             pickle.dumps(self.source)
         except (pickle.PicklingError, AttributeError, TypeError):
-            return vars(self) | {"source": None}
-        return vars(self)
+            return state | {"source": None}
+        return state
 
     def __repr__(self) -> str:
         kind = type(self).__name__

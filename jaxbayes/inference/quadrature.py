@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, each, specialize
 from jaxbayes.core.mapping import map_points
-from jaxbayes.core.precision import epsilon, float_type, is_eager, xp
+from jaxbayes.core.precision import Array, epsilon, float_type, is_eager, xp
 from jaxbayes.inference import panels, slabs
 from jaxbayes.inference.panels import Sampled, log_sum
 from jaxbayes.inference.scouting import SIDES, Scan, deepest
@@ -139,7 +138,7 @@ def take_turns(
 def _by_panel(found: Slabs, count: int) -> Slabs:
     """The slabs of `count` panels, with a first axis for the panel."""
     split = (xp.moveaxis(x.reshape(*x.shape[:-1], count, panels.NODES), -2, 0) for x in found[:4])
-    return Slabs(*split, xp.full(count, found.level))
+    return Slabs._make([*split, xp.full(count, found.level)])
 
 
 def _extent(scanned: Scan, index: Array, narrowing: Array) -> Array:
@@ -200,7 +199,12 @@ def _with_derivatives(turns: Turns, fixed: tuple[Problem, Coordinates]) -> Array
     # No fixed rule follows an edge of the support that moves, or a slab that needed a finer one.
     matters = turns.values.max(-1) > turns.values.max((1, 2))[:, None] - 12
     rough = (turns.slabs.level > level + 2) | (turns.ends[..., 1] - turns.ends[..., 0] < 1e-4)
-    factor = jnp.where(jnp.any(matters & rough), jnp.nan, 1).astype(turns.values.dtype)
+    last = jnp.sum(turns.ends[..., 1] > turns.ends[..., 0], 1) - 1
+    rims = jnp.stack([turns.values[:, 0, 0], turns.values[jnp.arange(len(last)), last, -1]], 1)
+    walled = ~turns.open_ended & (rims > turns.values.max((1, 2))[:, None] - 6)
+    factor = jnp.where(jnp.any(matters & rough) | jnp.any(walled), jnp.nan, 0).astype(
+        turns.values.dtype
+    )
     return _attach(turns.values, fixed, turns.slabs, factor)
 
 
@@ -239,7 +243,9 @@ def _attach_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         mapped = jax.lax.map(jax.checkpoint(panel), flat) if dimension else jax.vmap(panel)(flat)
         return mapped.reshape(values.shape)
 
-    return _attach(*primals), factor * jax.jvp(integrals, (fixed,), (tangents[1],))[1]
+    # A moving edge may reach the density through a comparison alone, which has no tangent.
+    moves = [jnp.sum(t) for t in jax.tree.leaves(tangents[1]) if t.dtype != jax.dtypes.float0]
+    return _attach(*primals), jax.jvp(integrals, (fixed,), (tangents[1],))[1] + factor * sum(moves)
 
 
 def _best(x: Array, live: Array) -> Array:

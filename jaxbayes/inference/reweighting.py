@@ -13,6 +13,7 @@ from jaxbayes import summaries
 from jaxbayes.core import linalg
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, float_type, is_eager, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault, report
 from jaxbayes.inference import scouting
@@ -69,13 +70,11 @@ def reweight(
                 f"{after.support}. Declare the support in its Param, or sample again."
             )
     with working_precision(posterior.draws[posterior.names[0]].dtype):
-        result = _reweight(
-            posterior,
-            old.bind(data, inputs, shapes_only=True),
-            new.bind(data, inputs),
-            _changed(old, new),
-        )
-    return result._ordered(Source(new, data, inputs))
+        was, problem = old.bind(data, inputs, shapes_only=True), new.bind(data, inputs)
+        if model is None and posterior._bound_priors is not None:
+            was = was.replace(priors=posterior._bound_priors)
+        result = _reweight(posterior, was, problem, _changed(old, new))
+    return result._ordered(Source(new, data, inputs), problem)
 
 
 def _changed(old: Model, new: Model) -> tuple[tuple[bool, ...], ...]:
@@ -147,7 +146,7 @@ def _log_ratios(
         )
         return jnp.where(new.allows(values), now - was, -jnp.inf), after.entries(values)
 
-    ratios, entries = new.map(one, draws)
+    ratios, entries = map_points(one, draws)
     return ratios, entries, before, after
 
 
@@ -179,7 +178,7 @@ def _impossible(problem: Problem, here: Coordinates, points: Array) -> Array:
         entries = anchor.at[place % anchor.size].set(points.ravel()[place])
         return ~(problem.log_density(here.values(entries)) > -jnp.inf)
 
-    return problem.map(at, jnp.arange(points.size)).reshape(points.shape)
+    return map_points(at, jnp.arange(points.size)).reshape(points.shape)
 
 
 def _unvisited(problem: Problem, entries: Array, before: Axes, after: Axes) -> Finding:

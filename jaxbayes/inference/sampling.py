@@ -1,6 +1,5 @@
 """`sample`: a posterior by NUTS, with its checks."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ from jaxbayes.core.progress import progress_bar
 from jaxbayes.core.status import Finding, Status, doubt, report
 from jaxbayes.inference import scouting
 from jaxbayes.inference.chains import STATS, Sampler, Tuning, run_chains
-from jaxbayes.inference.expeditions import explore
+from jaxbayes.inference.expeditions import tails_from_draws
 from jaxbayes.inference.peaks import centre_on, find_peak
 from jaxbayes.inference.posterior import Posterior, Source, result_type
 from jaxbayes.inference.rounding import rounding_findings
@@ -29,7 +28,6 @@ from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.diagnostics import rhat_and_ess
-from jaxbayes.summaries.tails import pareto_k, tail_length
 
 _MOST_DENSE = 200
 """Beyond this many entries there is no search for the peak, and the metric is diagonal."""
@@ -59,7 +57,11 @@ class SampledPosterior(Posterior):
     pareto_k: Any = None
 
     def reweight(self, prior: Any, **options: Any) -> "SampledPosterior":
-        """The posterior under another prior, by importance weights on these draws."""
+        """The posterior under another prior, by importance weights on these draws.
+
+        One that has lost its `source` needs the options `model`, `data` and `inputs`: see
+        `jaxbayes.inference.reweighting.reweight`.
+        """
         from jaxbayes.inference.reweighting import reweight
 
         return reweight(self, prior, **options)
@@ -155,7 +157,7 @@ def sample(
     with working_precision(dtype):
         key, problem = as_key(key), require_model(model).bind(require_data(data), inputs, init=init)
         posterior = _sample(key, problem, warmup, target_accept_prob, sampler, progress)
-    return posterior._ordered(Source(model, data, inputs))
+    return posterior._ordered(Source(model, data, inputs), problem)
 
 
 @checked("sampler", "progress", on_host=True)
@@ -180,25 +182,16 @@ def _sample(
     )
     draws, diverging = values_at(here, u), stats[..., STATS.index("diverging")] > 0
     mixing = _mixing_findings(problem.layout.labels, diverging, rhat, ess)
-    tails = _tails_of_draws(here.axes(u))
+    troubled = ~peak.is_summit | xp.any(diverging) | xp.any(mixing[1].found)
+    tails, rival = tails_from_draws(problem, here, peak, frame, scan, u, troubled * rhat)
     if dense:
-        sigma = linalg.row_norms(frame)
-        troubled = ~peak.is_summit | xp.any(diverging) | xp.any(mixing[1].found)
-        heavy = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1)) * (tails.exponent < 3.5)
-        wander = xp.nan_to_num(u.std((0, 1)) / sigma * rhat, nan=1)[:, None]
-        far = explore(
-            problem, here, peak, sigma, scan, troubled * wander + 1e6 * heavy / tails.exponent
-        )
-        measured = ~xp.isnan(far.tails.exponent)
-        tails = scouting.Tails(
-            *(xp.where(measured, a, b) for a, b in zip(far.tails, tails.fallback(), strict=True))
-        )
-        mixing += [far.finding, *scouting.trap_findings(problem, here, frame, scan.vanishes)]
-        findings += rounding_findings(problem, start, peak, xp.isfinite(sigma) & peak.is_summit)
-    else:
-        tails = tails.fallback()
-    tails = scouting.heavier(tails, scan.tails)
-    findings += scouting.improper_findings(problem, here.axes, tails) + mixing
+        findings += rounding_findings(problem, start, peak, xp.full(len(frame), peak.is_summit))
+    findings += [
+        *scouting.improper_findings(problem, here.axes, tails),
+        *mixing,
+        *rival,
+        *scouting.trap_findings(problem, here, frame, scan.vanishes),
+    ]
     named = dict(zip(STATS, xp.moveaxis(stats, -1, 0), strict=True))
     named |= {"diverging": diverging, "n_steps": named["n_steps"].astype(np.int32)}
     posterior = SampledPosterior(
@@ -293,21 +286,3 @@ def _mixing_findings(labels: Any, diverging: Array, rhat: Array, ess: Array) -> 
             ess=xp.round(ess),
         ),
     ]
-
-
-@dataclasses.dataclass(frozen=True)
-class _DrawnTails:
-    """Tail exponents from the Pareto fit, less one standard error, shaped (entry, side)."""
-
-    exponent: Array
-
-    def fallback(self) -> scouting.Tails:
-        """The fit is rough, so by itself it only denies a moment that it clearly lacks."""
-        exponent = xp.where(self.exponent < 1.8, xp.maximum(self.exponent, 0.5), np.inf)
-        return scouting.Tails(exponent, xp.zeros_like(exponent))
-
-
-def _tails_of_draws(entries: Array) -> _DrawnTails:
-    k = xp.stack(pareto_k(entries, axis=(0, 1)), 1)
-    k += (1 + k) / tail_length(entries.shape[0] * entries.shape[1]) ** 0.5
-    return _DrawnTails(xp.where(k > 0.01, 1 / k, 100))

@@ -52,7 +52,7 @@ class Scan(NamedTuple):
     """For each entry and side, whether a joint Jeffreys prior falls to zero at that bound."""
 
     def bumps(self) -> tuple[Array, Array]:
-        """For each entry, the three offsets about its most promising other peak, and its promise."""
+        """For each entry, three offsets about its likeliest other peak, and whether it has one."""
         inner = self.heights[..., 1:-1]
         left, right = self.heights[..., :-2], self.heights[..., 2:]
         # A narrow peak between two steps may be far higher than either.

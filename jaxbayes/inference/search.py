@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, constant, each, specialize, while_loop
-from jaxbayes.core.precision import epsilon, xp
+from jaxbayes.core.precision import Array, epsilon, xp
 from jaxbayes.inference import descent
 from jaxbayes.inference.descent import Point
 from jaxbayes.modeling.coordinates import Coordinates
@@ -22,7 +21,7 @@ from jaxbayes.modeling.problem import Problem
 
 _ROUNDS = 100
 _LONGEST = 8.0
-"""The longest step in a log or logit coordinate. A longer one may land on the plateau by a bound."""
+"""The longest step in a log or logit coordinate. More may land on the plateau by a bound."""
 
 
 class Peak(NamedTuple):

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from jaxbayes.core.control import while_loop
-from jaxbayes.core.precision import epsilon, float_type, xp
+from jaxbayes.core.precision import Array, epsilon, float_type, xp
 
 NODES = {0: 1, 1: 32, 2: 26}
 """Nodes along each axis of a slab, by its dimension. Each level doubles them."""
@@ -21,7 +20,7 @@ MOST_LEVELS = {0: 0, 1: 6, 2: 2}
 _MOST_MOVES = 24
 
 Density = Callable[[Array, list[Array]], Array]
-"""From the outer `u` of each slab, and the inner ones on a grid, to log-densities (-inf for NaN)."""
+"""From each slab's outer `u`, and the inner ones on a grid, to log-densities (-inf for NaN)."""
 
 
 class Slabs(NamedTuple):
@@ -115,10 +114,11 @@ def integrate(
         poor = xp.log(error) + matters > np.log(tolerance)
         move = astray & (error > 0.01) & (hope > -20) & (moves < _MOST_MOVES)
         deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
-        following = Slabs(
-            slabs.outer,
-            *(xp.where(move, a, b) for a, b in zip(moved[1:4], slabs[1:4], strict=True)),
-            slabs.level + deepen,
+        following = slabs._replace(
+            centre=xp.where(move, moved.centre, slabs.centre),
+            frame=xp.where(move, moved.frame, slabs.frame),
+            log_volume=xp.where(move, moved.log_volume, slabs.log_volume),
+            level=slabs.level + deepen,
         )
         return following, moves + 1, xp.any(move) | deepen, value, error
 
@@ -169,7 +169,7 @@ def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
 
 
 def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Array, Array]:
-    """Slabs moved to the parabola through their best node, which moved much, and what it may gain."""
+    """Slabs fitted to the parabola at their best node, which of them move much, and the gain."""
     dimension, size = slabs.dimension, len(z[0])
     flat = values.reshape(len(values), -1)
     top, best = xp.max(flat, 1), xp.argmax(flat, 1)
@@ -178,7 +178,9 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
     inner = [xp.clip(index, 1, size - 2) for index in exact]
 
     def near(*shifts: int) -> Array:
-        place = sum((i + s) * stride for i, s, stride in zip(inner, shifts, strides, strict=True))
+        place: Array = sum(
+            (i + s) * stride for i, s, stride in zip(inner, shifts, strides, strict=True)
+        )
         return xp.take_along_axis(flat, place[:, None], 1)[:, 0] - top
 
     centre, steps, widths, gain = near(*[0] * dimension), [], [], 0 * top

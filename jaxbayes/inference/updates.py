@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_floats
 from jaxbayes.core.compiling import compiled
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.log_densities import log_density
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import is_eager, to_caller, working_precision
-from jaxbayes.likelihoods.log_densities import log_density
 from jaxbayes.summaries.exact import families
 
 _MIXING = ("prior_size", "data_size", "prior_mean", "data_mean", "status")

@@ -1,4 +1,4 @@
-"""Tell a fit's mode from a slope that runs to infinity, a ridge, a wall and an unfinished search."""
+"""Tell a fit's mode from a slope to infinity, a ridge, a wall and an unfinished search."""
 
 import jax
 import jax.numpy as jnp

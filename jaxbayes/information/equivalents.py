@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from jaxbayes.core import scalars
+from jaxbayes.core.densities import scalars
 from jaxbayes.core.packing import pack
 from jaxbayes.likelihoods.blocks import Block, Tempered, unwrap
 from jaxbayes.likelihoods.calling import unvalidated

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbayes.core import linalg
-from jaxbayes.core.landmarks import rounds
+from jaxbayes.core.densities.landmarks import rounds
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.programs import Program, trace

@@ -13,10 +13,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from jaxbayes.core.densities.log_densities import log_prob
+from jaxbayes.core.densities.special import trigamma_excess
 from jaxbayes.core.linalg import divide
 from jaxbayes.core.precision import epsilon
-from jaxbayes.core.special import trigamma_excess
-from jaxbayes.likelihoods.log_densities import log_prob
 
 
 class Term(NamedTuple):

@@ -12,15 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from jaxbayes.core import scalars
-from jaxbayes.core.landmarks import landmarks
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.landmarks import landmarks
+from jaxbayes.core.densities.log_densities import log_prob
+from jaxbayes.core.densities.scalars import Kernel
+from jaxbayes.core.densities.univariate import Univariate
 from jaxbayes.core.precision import epsilon
-from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding
-from jaxbayes.core.univariate import Univariate
 from jaxbayes.information.regularity import moving_edges, tail_excess
 from jaxbayes.likelihoods.censoring import Censored
-from jaxbayes.likelihoods.log_densities import log_prob
 
 _MOST_FACTORS = 8
 

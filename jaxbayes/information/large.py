@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbayes.core.densities import slicing
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
 from jaxbayes.information import integrals
 from jaxbayes.information.integrals import Scores
-from jaxbayes.likelihoods import slicing
 
 _MOST_ARGUMENTS = 24
 

@@ -9,10 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from jaxbayes.core.densities.log_densities import NEGATIVE_BINOMIALS
+from jaxbayes.core.densities.special import trigamma_rest
 from jaxbayes.core.linalg import divide
-from jaxbayes.core.special import trigamma_rest
 from jaxbayes.information.families import Family, Term, over_root
-from jaxbayes.likelihoods.log_densities import NEGATIVE_BINOMIALS
 
 _GUMBEL_SHIFT, _GUMBEL_SPREAD = 1 - np.euler_gamma, math.pi / math.sqrt(6)
 

@@ -8,8 +8,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxbayes.core.scalars import named
-from jaxbayes.core.special import trigamma_excess
+from jaxbayes.core.densities.scalars import named
+from jaxbayes.core.densities.special import trigamma_excess
 from jaxbayes.information.families import Family, Term
 from jaxbayes.information.more_families import student_size
 

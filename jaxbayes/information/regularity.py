@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from jaxbayes.core.densities.quadrature import Rule
 from jaxbayes.core.precision import epsilon
-from jaxbayes.core.quadrature import Rule
 
 
 def moving_edges(rule: Rule, edges: Array, speeds: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from jaxbayes.core.scalars import named
+from jaxbayes.core.densities.scalars import named
 from jaxbayes.information.families import FAMILIES, Family
 from jaxbayes.information.more_families import MORE_FAMILIES
 from jaxbayes.information.multivariate import MULTIVARIATE

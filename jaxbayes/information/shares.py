@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbayes.core import linalg
+from jaxbayes.core.densities.univariate import tolerance
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.core.univariate import tolerance
 from jaxbayes.information import integrals, large, simulation
 from jaxbayes.information.routes import closed_form
 from jaxbayes.information.simulation import family_name

@@ -16,13 +16,13 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.lax import stop_gradient
 
-from jaxbayes.core import scalars
-from jaxbayes.core.landmarks import is_differentiable
-from jaxbayes.core.mesh import leading
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.landmarks import is_differentiable
+from jaxbayes.core.densities.log_densities import in_support, log_prob
+from jaxbayes.core.densities.mesh import leading
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.information.integrals import Scores, edges, parts_of
 from jaxbayes.likelihoods.densities import over_batch, uniform
-from jaxbayes.likelihoods.log_densities import in_support, log_prob
 
 MOST_DRAWS = 2**15
 """Draws of one distribution. A large batch shares a budget, since its errors average out."""

@@ -11,11 +11,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from jaxbayes.core.densities.log_densities import in_support, is_valid, log_prob
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.status import static
 from jaxbayes.likelihoods.foreign import self_contained
-from jaxbayes.likelihoods.log_densities import in_support, is_valid, log_prob
 
 
 @jax.tree_util.register_dataclass

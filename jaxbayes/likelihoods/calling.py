@@ -15,12 +15,12 @@ import numpyro.distributions as dist
 from jax import Array
 
 from jaxbayes.core.arguments import as_masked, check_names
+from jaxbayes.core.densities.log_densities import in_support, is_valid
 from jaxbayes.core.packing import pack
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.likelihoods.blocks import Block, Observed, as_block, data_label, unwrap
-from jaxbayes.likelihoods.log_densities import in_support, is_valid
 from jaxbayes.likelihoods.parameters import Layout, Param
 
 _VALIDATION = threading.RLock()
@@ -66,8 +66,8 @@ class Likelihood:
             problem = "has NaN or infinite values. Mask them (numpy.ma.masked_invalid) or drop them"
             findings.append(_first(broken & used, f"{block.label} {problem}."))
             if support and not any(moves.numbers):
-                support = type(d.support).__name__.strip("_")
-                problem = f"has values outside the support of {_family(d)} ({support})"
+                kind = type(d.support).__name__.strip("_")
+                problem = f"has values outside the support of {_family(d)} ({kind})"
                 findings.append(_first(~in_support(d, x) & used, f"{block.label} {problem}."))
         return findings
 

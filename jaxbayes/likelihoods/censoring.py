@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_floats
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.log_densities import log_prob
+from jaxbayes.core.densities.scalars import Kernel
+from jaxbayes.core.densities.slicing import in_chunks
+from jaxbayes.core.densities.tails import log_tail
 from jaxbayes.core.precision import float_type, is_eager
-from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.elementwise import method
 from jaxbayes.likelihoods.foreign import self_contained
-from jaxbayes.likelihoods.log_densities import log_prob
-from jaxbayes.likelihoods.slicing import in_chunks
-from jaxbayes.likelihoods.tails import log_tail
 
 
 def censored(distribution: Any, *, lower: Any = None, upper: Any = None) -> "Censored":

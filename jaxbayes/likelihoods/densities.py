@@ -10,12 +10,12 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxbayes.core.arguments import as_floats, as_key, is_traced
+from jaxbayes.core.densities.scalars import Kernel
+from jaxbayes.core.densities.slicing import findings_in_chunks, in_chunks
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding
 from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.elementwise import Elementwise, method
-from jaxbayes.likelihoods.slicing import findings_in_chunks, in_chunks
 
 _MOST_LISTED = 2048
 

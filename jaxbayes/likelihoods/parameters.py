@@ -234,7 +234,7 @@ class Layout:
         parts = [slot.take(values[slot.name]).astype(float_type()) for slot in self.slots]
         return jnp.concatenate(parts)
 
-    def split(self, vector: Array) -> dict[str, Array]:
+    def split(self, vector: Any) -> dict[str, Any]:
         """Each parameter's stretch of the vector."""
         ends = np.cumsum([slot.size for slot in self.slots])
         return {s.name: vector[end - s.size : end] for s, end in zip(self.slots, ends, strict=True)}

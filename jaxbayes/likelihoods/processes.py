@@ -9,13 +9,13 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxbayes.core.arguments import as_key, as_masked, check_count
+from jaxbayes.core.densities.scalars import Kernel
+from jaxbayes.core.densities.slicing import findings_in_chunks, in_chunks
 from jaxbayes.core.precision import float_type, is_eager
-from jaxbayes.core.scalars import Kernel
 from jaxbayes.core.status import Finding
 from jaxbayes.likelihoods import elementwise as shared
 from jaxbayes.likelihoods.densities import over_batch, total_and_centre, uniform
 from jaxbayes.likelihoods.elementwise import Elementwise, method
-from jaxbayes.likelihoods.slicing import findings_in_chunks, in_chunks
 
 MAX_EVENTS = 10**8
 

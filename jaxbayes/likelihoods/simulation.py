@@ -19,7 +19,7 @@ from jaxbayes.likelihoods.parameters import Param
 def simulator(
     likelihood: Callable[..., Any], params: Mapping[str, Param], inputs: Any, data: Any
 ) -> tuple[Callable[..., Any], Callable[[Any], Any]]:
-    """`draw(key, values)`, which gives data and their blocks, and a function that masks the data."""
+    """`draw(key, values)`, which gives data and their blocks, and a function that masks data."""
     call = Call(likelihood, params, inputs, data)
     present: dict[str | None, Any] = {}
 

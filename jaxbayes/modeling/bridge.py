@@ -21,7 +21,6 @@ from jaxbayes.information.calls import log_jeffreys
 from jaxbayes.likelihoods.parameters import Param
 from jaxbayes.modeling import priors
 from jaxbayes.modeling.jeffreys_priors import Jeffreys
-from jaxbayes.modeling.model import fresh_views
 from jaxbayes.modeling.prior_kinds import Scope
 from jaxbayes.modeling.sites import (
     Site,
@@ -124,7 +123,7 @@ class NumpyroLikelihood:
     def _bound(self, replaced: Mapping[str, Any]) -> Callable[[], Any]:
         call = inspect.signature(self.model).bind_partial(*self.args, **self.kwargs)
         call.arguments.update(replaced)
-        args, kwargs = fresh_views((call.args, call.kwargs))
+        args, kwargs = call.args, call.kwargs
         return functools.partial(self.model, *args, **kwargs)
 
     def __repr__(self) -> str:

@@ -118,7 +118,7 @@ class Axes:
         return xp.where(self.has_bound, xp.where(u < 0, u, -u), 0)
 
     def _logit(self, u: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """x = anchor + width (eᵘ - 1) / (a + b eᵘ), with a + b = 1, in terms that can't overflow."""
+        """x = anchor + width (eᵘ - 1) / (a + b eᵘ), with a + b = 1, in terms that stay finite."""
         has_lower, has_upper = xp.isfinite(self.lower), xp.isfinite(self.upper)
         below = xp.where(has_lower, self.anchor - self._finite(True), 1)
         above = xp.where(has_upper, self._finite(False) - self.anchor, 1)

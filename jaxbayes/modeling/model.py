@@ -13,6 +13,7 @@ from jaxbayes.core.arguments import as_floats, as_key, check_names
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Finding, Status, fault, warn
+from jaxbayes.core.views import fresh_views
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
 from jaxbayes.likelihoods.parameters import Layout, Param, as_params, outside_bounds, values_of
 from jaxbayes.likelihoods.simulation import simulator
@@ -195,7 +196,7 @@ class Model:
         if not shapes_only or any(prior.needs_likelihood for prior, _ in terms):
             likelihood = bind(self.likelihood, params, inputs, data, shapes_only=shapes_only)
         bound = [prior.bind(Scope(names, params)) for prior, names in terms]
-        params, bound = fresh_views((params, bound))
+        params, bound = {name: fresh_views(p) for name, p in params.items()}, fresh_views(bound)
         return Problem(likelihood, params, bound, tuple(g for _, g in terms), Layout.of(params))
 
     def _values(self, values: Any, name: str = "params") -> dict[str, Any]:
@@ -229,19 +230,6 @@ class Model:
     def __repr__(self) -> str:
         name = getattr(self.likelihood, "__name__", type(self.likelihood).__name__)
         return f"Model({name}, { {k: self._declared[k] for k in self._names} }, {self.prior})"
-
-
-def fresh_views(tree: Any) -> Any:
-    """`tree`, with a new view of each NumPy array.
-
-    While a `jit` holds an array, JAX remembers its conversion by identity. Used again in the other
-    precision, the same object is rounded in silence, or fails.
-    """
-    if type(tree) is dict:  # whose order JAX would sort
-        return {key: fresh_views(item) for key, item in tree.items()}
-    if jax.tree_util.all_leaves([tree]):
-        return tree.view() if isinstance(tree, np.ndarray) else tree
-    return jax.tree.map(fresh_views, tree, is_leaf=lambda child: child is not tree)
 
 
 def require_data(data: Any) -> Any:

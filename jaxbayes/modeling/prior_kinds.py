@@ -12,16 +12,16 @@ import numpyro.distributions as dist
 from jax import Array
 
 from jaxbayes.core.arguments import is_traced
+from jaxbayes.core.densities.log_densities import log_density
+from jaxbayes.core.densities.univariate import univariate
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault, static
 from jaxbayes.core.supports import bounds_of, elementwise, is_interval
-from jaxbayes.core.univariate import univariate
 from jaxbayes.likelihoods.blocks import as_block, unwrap
 from jaxbayes.likelihoods.calling import Likelihood, abstract, distribution_findings, unvalidated
 from jaxbayes.likelihoods.foreign import self_contained
-from jaxbayes.likelihoods.log_densities import log_density
 from jaxbayes.likelihoods.parameters import Param
 
 Params = Mapping[str, Param]
@@ -187,7 +187,10 @@ class Distribution(Prior):
     def narrow(self, scope: Scope) -> dict[str, Param]:
         d = self.packed.view()
         if d.support.is_discrete:
-            raise ValueError(f"The prior of {', '.join(scope.names)} is discrete.")
+            raise ValueError(
+                f"The prior of {', '.join(scope.names)} is discrete, but parameters must be "
+                "continuous. Sum it out inside the likelihood."
+            )
         if unwrap(d)[1] is not None:
             raise ValueError(
                 f"The prior of {', '.join(scope.names)} is masked. For no prior, use "

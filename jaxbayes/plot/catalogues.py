@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_masked
+from jaxbayes.core.densities import scalars
 from jaxbayes.core.precision import working_precision
 from jaxbayes.plot import canvas
 from jaxbayes.plot.marginals import one_probability

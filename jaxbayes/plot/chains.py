@@ -14,17 +14,31 @@ def traces(posterior: Any, **options: Any) -> Any:
     Args:
         posterior: A posterior from `jb.sample`, or draws shaped (chain, draw, ...).
         **options: Passed on to ArviZ, whose result is returned.
+
+    Examples:
+        >>> draws = {"x": np.random.default_rng(0).normal(size=(4, 200))}
+        >>> figure = jb.plot.traces(draws)
     """
     return _arviz().plot_trace(_tree(posterior), **options)
 
 
 def ranks(posterior: Any, **options: Any) -> Any:
-    """How evenly the chains share the ranks, by ArviZ's `plot_rank`. Arguments as for `traces`."""
+    """How evenly the chains share the ranks, by ArviZ's `plot_rank`. Arguments as for `traces`.
+
+    Examples:
+        >>> draws = {"x": np.random.default_rng(0).normal(size=(4, 200))}
+        >>> figure = jb.plot.ranks(draws)
+    """
     return _arviz().plot_rank(_tree(posterior), **options)
 
 
 def energy(posterior: Any, **options: Any) -> Any:
-    """The energies of a posterior from `jb.sample`, by ArviZ's `plot_energy`."""
+    """The energies of a posterior from `jb.sample`, by ArviZ's `plot_energy`.
+
+    Examples:
+        >>> model = jb.Model(lambda x: dist.Poisson(x), {"x": 1.0}, jb.priors.log_uniform())
+        >>> figure = jb.plot.energy(jb.sample(jax.random.key(0), model, 4))
+    """
     if not hasattr(posterior, "stats"):
         raise TypeError("posterior must come from jb.sample: only its statistics hold energies.")
     return _arviz().plot_energy(_tree(posterior), **options)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxbayes.core import scalars
+from jaxbayes.core.densities import scalars
 from jaxbayes.core.precision import working_precision
 from jaxbayes.information import Fisher
 from jaxbayes.plot.views import View

@@ -11,9 +11,10 @@ import pytest
 from jax import lax
 
 import jaxbayes as jb
-from jaxbayes.core import chunks, mapping, row_kernels
+from jaxbayes.core import mapping
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.programs import trace
+from jaxbayes.core.rows import chunks, row_kernels
 from jaxbayes.core.status import doubt, fault
 
 

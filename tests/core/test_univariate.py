@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxbayes.core import roots
-from jaxbayes.core.landmarks import landmarks
+from jaxbayes.core.densities.landmarks import landmarks
+from jaxbayes.core.densities.scalars import from_distribution
+from jaxbayes.core.densities.univariate import univariate
 from jaxbayes.core.packing import pack
-from jaxbayes.core.scalars import from_distribution
-from jaxbayes.core.univariate import univariate
 
 Q = np.array([1e-6, 0.01, 0.3, 0.5, 0.9, 1 - 2**-20])
 

@@ -29,7 +29,7 @@ def test_hubble():
     assert_allclose(np.diag(fit.covariance), [sigma**2 / (R @ R), sigma**2 / 52], rtol=1e-8)
     assert_allclose(fit.log_density, model.log_posterior(fit.params, data, inputs=inputs))
     assert fit.status == 0 and not any(fit.at_bound.values())
-    assert "H0 = 424 ± 39.6" in repr(fit)
+    assert "H0 = 424 ± 40" in repr(fit)
 
 
 @pytest.mark.parametrize("scale", [1e-13, 1.0, 1e22])

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import jax
@@ -220,7 +221,7 @@ def test_kinks():
     edges = [-np.inf, *y, np.inf]
     masses = [
         integrate.quad(lambda m: np.abs(y - m).sum() ** -5, *pair)[0]
-        for pair in zip(edges, edges[1:], strict=False)
+        for pair in itertools.pairwise(edges)
     ]
     assert_allclose(posterior.marginal("m").cdf(y), np.cumsum(masses)[:-1] / sum(masses), atol=1e-5)
     assert_allclose(posterior.log_evidence, np.log(sum(masses) * 24 / 32), atol=1e-5)
@@ -265,3 +266,23 @@ def test_a_stack_of_posteriors_in_float32():
     posteriors = jax.vmap(lambda k: jb.integrate(model, k))(k)
     assert not posteriors.status.any()
     assert_allclose(posteriors.median()["rate"], stats.gamma(k + 0.5).median(), rtol=2e-4)
+
+
+def test_a_gradient_across_an_undeclared_edge_is_nan_and_across_a_declared_one_right():
+    def medians(t):
+        def median(lower):
+            params = {"tau": jb.Param(10.0, lower=lower)}
+            model = jb.Model(lambda tau: dist.Uniform(0, tau), params, jb.priors.log_uniform())
+            return jb.integrate(model, t).median()["tau"]
+
+        return jax.vmap(median)(jnp.stack([0 * t, t]))
+
+    assert_allclose(jax.jit(jax.jacfwd(medians))(3.0), [np.nan, 2], rtol=1e-3)
+
+
+def test_a_tail_that_ends_in_rounding():
+    model = jb.Model(
+        lambda odds: dist.Binomial(1, odds / (1 + odds)), {"odds": positive()}, JEFFREYS
+    )
+    posterior = jb.integrate(model, 0)
+    assert_allclose([posterior.mean()["odds"], posterior.std()["odds"]], [1, np.inf], rtol=1e-5)

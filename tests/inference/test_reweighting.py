@@ -98,3 +98,15 @@ def test_under_jit_the_model_is_passed_and_a_fault_is_a_status(rate):
     assert swap(rate, dist.Gamma(400.0, 10.0)).status == jb.Status.INACCURATE
     broken = swap(rate, dist.Gamma(-1.0, 1.0, validate_args=False))
     assert broken.status == jb.Status.INVALID_INPUT and np.isnan(broken.mean()["rate"])
+
+
+def test_the_old_prior_is_the_one_that_was_sampled_even_if_its_globals_changed():
+    settings = {"rate": 1.0}
+
+    def prior(x):
+        return -settings["rate"] * x
+
+    model = jb.Model(lambda x: dist.Poisson(x), {"x": jb.Param(1.0, lower=0)}, prior)
+    posterior = jb.sample(jax.random.key(0), model, 4)
+    settings["rate"] = 1.5
+    assert abs(posterior.reweight(prior).mean()["x"] - 5 / 2.5) < 0.08

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from jaxbayes.core.densities.log_densities import log_density
 from jaxbayes.core.packing import pack
-from jaxbayes.likelihoods.log_densities import log_density
 
 K, X = np.array([0.0, 1.0, 7.0, 40.0]), np.array([0.05, 0.5, 0.9])
 evaluate = jax.jit(lambda packed, x: log_density(packed.unpack(), x))

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from jaxbayes.core import scalars
+from jaxbayes.core.densities import scalars
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.core.status import Finding
 from jaxbayes.summaries.exact.grids import Law

@@ -13,9 +13,9 @@ from jax import lax
 from jax.scipy.special import logit, ndtri
 
 from jaxbayes.core import roots
-from jaxbayes.core.mesh import leading
+from jaxbayes.core.densities.mesh import leading
+from jaxbayes.core.densities.special import smooth_log_peak
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.core.special import smooth_log_peak
 from jaxbayes.summaries.exact import shortest
 from jaxbayes.summaries.exact.grids import Law
 

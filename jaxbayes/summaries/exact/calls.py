@@ -8,9 +8,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 
-from jaxbayes.core import scalars
 from jaxbayes.core.arguments import as_floats, check_probability
 from jaxbayes.core.compiling import compiled, deliver
+from jaxbayes.core.densities import scalars
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, working_precision
 from jaxbayes.core.status import Finding, Status, conclude, doubt, fault

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxbayes.core.mesh import take
+from jaxbayes.core.densities.mesh import take
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.status import Finding
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core.mesh import leading, take
+from jaxbayes.core.densities.mesh import leading, take
 from jaxbayes.core.precision import epsilon
 from jaxbayes.summaries.exact.grids import Law
 

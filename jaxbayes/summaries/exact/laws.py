@@ -9,7 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 
-from jaxbayes.core import mesh, scalars
+from jaxbayes.core.densities import mesh, scalars
+from jaxbayes.core.densities.log_densities import log_prob
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.summaries.exact import lattice, peaks, regions, shortest
@@ -18,9 +19,6 @@ from jaxbayes.summaries.exact.grids import Edges, Grid, Law, noise, spread
 
 def kernel_of(d: Any) -> scalars.Kernel:
     """A distribution's log-density, in the forms that keep their digits at large counts."""
-    # Imported on use, because the likelihoods lie above the summaries in the layout.
-    from jaxbayes.likelihoods.log_densities import log_prob
-
     return scalars.kernel(d, log_prob)
 
 

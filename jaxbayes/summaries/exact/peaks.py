@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxbayes.core import roots
-from jaxbayes.core.mesh import take
+from jaxbayes.core.densities.mesh import take
 from jaxbayes.summaries.exact.grids import Grid, Law, least, noise, numbered, spread
 from jaxbayes.summaries.exact.lattice import first_integer
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxbayes.core.mesh import take
+from jaxbayes.core.densities.mesh import take
 from jaxbayes.summaries.exact.grids import numbered
 
 

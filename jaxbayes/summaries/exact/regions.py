@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxbayes.core import roots
-from jaxbayes.core.mesh import leading, take
+from jaxbayes.core.densities.mesh import leading, take
 from jaxbayes.core.precision import epsilon
 from jaxbayes.summaries.exact import peaks, shortest
 from jaxbayes.summaries.exact.grids import Law, noise, spread

@@ -12,8 +12,8 @@ from jax import lax
 from numpyro.distributions.constraints import Constraint, _SingletonConstraint
 from numpyro.distributions.transforms import Transform
 
+from jaxbayes.core.densities.scalars import CATEGORICAL
 from jaxbayes.core.mapping import default_device, is_accelerator
-from jaxbayes.core.scalars import CATEGORICAL
 
 _OBJECTS = (dist.Distribution, Constraint, Transform)
 

@@ -17,7 +17,7 @@ from jax.extend import core
 
 from jaxbayes.core import mapping
 from jaxbayes.core.mapping import cores
-from jaxbayes.core.programs import Program, peak_bytes
+from jaxbayes.core.programs import Program, bytes_of, peak_bytes
 
 MAX_ROWS = 2**16
 """The most rows in one device's chunk, unless the caller asks an accelerator for more."""

@@ -13,9 +13,9 @@ from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbayes.core.compiling import compiled
-from jaxbayes.core.harvest import harvest
 from jaxbayes.core.programs import Program
-from jaxbayes.core.tables import from_host, to_host
+from jaxbayes.core.rows.harvest import harvest
+from jaxbayes.core.rows.tables import from_host, to_host
 
 T = TypeVar("T")
 

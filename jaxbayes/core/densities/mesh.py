@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core.landmarks import landmarks
+from jaxbayes.core.densities.landmarks import landmarks
 from jaxbayes.core.precision import epsilon, float_type
 
 _GRID = 17

@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import log_ndtr
 
+from jaxbayes.core.densities.scalars import Kernel, interior
 from jaxbayes.core.linalg import divide
-from jaxbayes.core.scalars import Kernel, interior
 
 
 def log_tail(d: Any, kernel: Kernel, limit: Any, side: int) -> Array:

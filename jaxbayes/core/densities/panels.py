@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core.mesh import Halves, evaluate, hyperbolic, leading, take
+from jaxbayes.core.densities.mesh import Halves, evaluate, hyperbolic, leading, take
 from jaxbayes.core.precision import epsilon
 
 ORDER = 20

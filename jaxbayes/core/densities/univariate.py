@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core import mesh, roots
-from jaxbayes.core.mesh import leading, take
-from jaxbayes.core.panels import nodes
+from jaxbayes.core import roots
+from jaxbayes.core.densities import mesh
+from jaxbayes.core.densities.mesh import leading, take
+from jaxbayes.core.densities.panels import nodes
+from jaxbayes.core.densities.quadrature import EDGE, Rule, continues, edge_weights, quadrature
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.core.quadrature import EDGE, Rule, continues, edge_weights, quadrature
 from jaxbayes.core.status import Finding, Status, doubt, fault
 
 

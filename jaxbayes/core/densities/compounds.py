@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from jaxbayes.core import scalars
-from jaxbayes.core.scalars import LogProb, named
-from jaxbayes.likelihoods.slicing import in_chunks
-from jaxbayes.likelihoods.tails import log_between
+from jaxbayes.core.densities import scalars
+from jaxbayes.core.densities.scalars import LogProb, named
+from jaxbayes.core.densities.slicing import in_chunks
+from jaxbayes.core.densities.tails import log_between
 
 
 def _wrapped(d: Any, x: Array, log_prob: LogProb) -> Array:

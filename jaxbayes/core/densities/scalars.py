@@ -12,8 +12,8 @@ import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions.transforms import AffineTransform
 
-from jaxbayes.core.mesh import leading
-from jaxbayes.core.univariate import Univariate, univariate
+from jaxbayes.core.densities.mesh import leading
+from jaxbayes.core.densities.univariate import Univariate, univariate
 
 
 def named(*names: str) -> tuple[type[Any], ...]:

@@ -11,15 +11,15 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import AbstractMesh, Mesh
 
-from jaxbayes.core import chunks, row_kernels
 from jaxbayes.core.arguments import as_key, check_count
 from jaxbayes.core.compiling import STATUS_TAG
 from jaxbayes.core.mapping import default_device
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.progress import progress_bar
+from jaxbayes.core.rows import chunks, row_kernels
+from jaxbayes.core.rows.tables import Column, as_table, from_host, host_type, to_host
 from jaxbayes.core.status import Status, warn
-from jaxbayes.core.tables import Column, as_table, from_host, host_type, to_host
 
 
 def batch(

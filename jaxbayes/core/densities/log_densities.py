@@ -14,12 +14,12 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
+from jaxbayes.core.densities.compounds import COMPOUNDS
+from jaxbayes.core.densities.scalars import named
+from jaxbayes.core.densities.special import smooth_log_beta, smooth_log_peak
 from jaxbayes.core.linalg import divide
 from jaxbayes.core.precision import float_type
-from jaxbayes.core.scalars import named
-from jaxbayes.core.special import smooth_log_beta, smooth_log_peak
 from jaxbayes.core.supports import contains
-from jaxbayes.likelihoods.compounds import COMPOUNDS
 
 NEGATIVE_BINOMIALS = named(
     "GammaPoisson", "NegativeBinomial2", "NegativeBinomialProbs", "NegativeBinomialLogits"

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core import mesh
-from jaxbayes.core.landmarks import is_intricate
-from jaxbayes.core.mesh import Halves, leading, take
-from jaxbayes.core.panels import ORDER, Nodes, Panels, find_panels
-from jaxbayes.core.panels import nodes as panel_nodes
+from jaxbayes.core.densities import mesh
+from jaxbayes.core.densities.landmarks import is_intricate
+from jaxbayes.core.densities.mesh import Halves, leading, take
+from jaxbayes.core.densities.panels import ORDER, Nodes, Panels, find_panels
+from jaxbayes.core.densities.panels import nodes as panel_nodes
 from jaxbayes.core.precision import epsilon, float_type
 from jaxbayes.core.status import static
 

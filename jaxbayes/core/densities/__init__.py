@@ -1,0 +1,1 @@
+"""Scalar densities: stable logarithms, and quadrature for their mass, CDF and inverse."""

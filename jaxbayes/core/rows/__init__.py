@@ -1,0 +1,1 @@
+"""`batch`: the rows of a table, a chunk at a time."""
