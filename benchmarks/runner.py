@@ -39,7 +39,9 @@ def duration(seconds):
 
 
 def row(r):
-    target = "" if r.target is None else f"{r.target:.3g}×" + " **missed**" * (r.ratio < r.target)
+    target = (
+        "" if r.target is None else f"{r.target:.3g}×" + " **missed**" * bool(r.ratio < r.target)
+    )
     memory = "" if r.megabytes is None else f"{r.megabytes:.0f}"
     cells = [r.work, duration(r.ours), duration(r.first), memory, r.peer_name, duration(r.peer)]
     return f"| {' | '.join(cells)} | {float(f'{r.ratio:.3g}'):g}× | {target} |"

@@ -47,7 +47,8 @@ def row_scales(factor: Array) -> Array:
 def row_norms(factor: Array) -> Array:
     """Each row's length, without overflow."""
     scales = row_scales(factor)
-    return scales * xp.sqrt(xp.sum((factor / scales[:, None]) ** 2, axis=-1))
+    lengths = scales * xp.sqrt(xp.sum((factor / scales[:, None]) ** 2, axis=-1))
+    return xp.where(xp.isinf(scales), scales, lengths)
 
 
 def triangular(factor: Array) -> Array:

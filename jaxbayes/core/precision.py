@@ -64,7 +64,6 @@ def epsilon() -> float:
 
 def to_caller(tree: Any) -> Any:
     """Hand over an eager result: float64 as NumPy, since JAX with x64 off would round it."""
-    if float_type() != np.float64:
-        return tree
-    arrays = jax.Array, np.ndarray
-    return jax.tree.map(lambda x: np.asarray(x)[()] if isinstance(x, arrays) else x, tree)
+    convert = (lambda x: np.asarray(x)[()]) if float_type() == np.float64 else jax.device_put
+    arrays = jax.Array, np.ndarray, np.generic
+    return jax.tree.map(lambda x: convert(x) if isinstance(x, arrays) else x, tree)

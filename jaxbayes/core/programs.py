@@ -79,8 +79,8 @@ def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
     jaxpr = closed.jaxpr
     reached = reached_from(jaxpr, jaxpr.invars)
-    early = [eqn for eqn in jaxpr.eqns if reached.isdisjoint(eqn.outvars)]
-    late = [eqn for eqn in jaxpr.eqns if not reached.isdisjoint(eqn.outvars)]
+    early = [eqn for eqn in jaxpr.eqns if reached.isdisjoint(_variables(eqn.invars))]
+    late = [eqn for eqn in jaxpr.eqns if not reached.isdisjoint(_variables(eqn.invars))]
     read = _variables([*(atom for eqn in late for atom in eqn.invars), *jaxpr.outvars])
     shared = [var for var in dict.fromkeys(read) if var not in reached]
     info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)

@@ -142,9 +142,12 @@ def conclude(result: T, findings: Sequence[Finding]) -> tuple[T, Any]:
 def report(findings: Sequence[Finding]) -> None:
     """Raise the first fault among concrete findings, or else warn of every doubt."""
     found = [finding for finding in findings if np.any(finding.found)]
-    for finding in found:
+    for place, finding in enumerate(found):
         if finding.fatal:
-            raise InferenceError(finding.describe(), finding.status)
+            # Lost precision that was noticed earlier is the likelier cause, so it is named too.
+            causes = [f for f in found[:place] if f.status == Status.INACCURATE][:1] + [finding]
+            message = " ".join(cause.describe() for cause in causes)
+            raise InferenceError(message, causes[0].status | finding.status)
     for finding in found:
         warn(finding.describe())
 

@@ -159,6 +159,13 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
             "approximation is rough. Use jb.sample or jb.integrate.",
         ),
         far.finding,
+        doubt(
+            Status.NOT_CONVERGED,
+            scan.highest > peak.height + 2,
+            "The posterior is far higher elsewhere along $names than at the peak that was found. "
+            "It may have several peaks, or change in steps that have no gradient.",
+            labels=labels,
+        ),
         *scouting.trap_findings(problem, here, frame, scan.vanishes),
     ]
     posterior = LaplacePosterior(
@@ -169,6 +176,6 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
         _here=here,
         _centre=frame @ top.z + top.undefined_slope(~smooth),
         _factor=factor,
-        **by_parameter(here, scan.tails.exponent),
+        **by_parameter(here, scan.tails.for_moments),
     )
     return posterior, findings

@@ -72,8 +72,10 @@ def _line_search(
         best, t, low, high, factor, count, _ = state
         trial = evaluate(start.z + t * direction)
         trial_slope = trial.gradient @ direction
-        lower = trial.loss < start.loss + 1e-4 * t * slope
-        lower |= (trial.loss <= start.loss + noise) & (trial_slope < -0.5 * slope)
+        # Asking for a fifth of the promised fall stops a leap onto a distant plateau.
+        lower = trial.loss < start.loss + 0.2 * t * slope
+        lost = (trial.loss <= start.loss + noise) & (-t * slope < 20 * noise)
+        lower |= lost & (trial_slope < -0.5 * slope)
         lower &= trial.loss <= best.loss + noise
         done = lower & ((trial_slope > 0.3 * slope) | (t >= longest))
         low, high = xp.where(lower, t, low), xp.where(lower, high, t)

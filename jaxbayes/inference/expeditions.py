@@ -18,6 +18,7 @@ from jaxbayes.inference.peaks import ROUGH
 from jaxbayes.inference.scouting import Scan, Tails, deepest, heavier, tail_offsets
 from jaxbayes.inference.search import Peak, searcher, unexplored
 from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.prior_kinds import Distribution
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.tails import pareto_k, tail_length
 
@@ -36,8 +37,12 @@ class Report(NamedTuple):
 def explore(
     problem: Problem, here: Coordinates, peak: Peak, sigma: Array, scanned: Scan, suspicion: Array
 ) -> Report:
-    """Follow the tails with the most `suspicion` (entry, side) above 0, and the best bump."""
+    """Follow the tails with the most `suspicion` (entry, side) above 0, and the best bump.
+
+    A ridge that leads to a bound is under suspicion too.
+    """
     offsets, bumpy = scanned.bumps()
+    suspicion = suspicion + _ridges(problem, here, peak, sigma)
     unknown = Tails(*xp.full((2, *suspicion.shape), np.nan, sigma.dtype))
     tails, farthest, place = cond(
         xp.any(suspicion > 0) | xp.any(bumpy),
@@ -80,6 +85,16 @@ def tails_from_draws(
     missed = xp.isnan(far.tails.exponent)
     tails = Tails(*(xp.where(missed, a, b) for a, b in zip(fitted, far.tails, strict=True)))
     return heavier(tails, scanned.tails), [far.finding]
+
+
+def _ridges(problem: Problem, here: Coordinates, peak: Peak, sigma: Array) -> Array:
+    """Bounds within ten sigma that other entries can help to reach, as an efficiency's 0."""
+    if all(isinstance(prior, Distribution) for prior in problem.priors) or len(sigma) == 1:
+        return xp.zeros((len(sigma), 2), sigma.dtype)
+    unit = peak.frame / linalg.row_norms(peak.frame)[:, None]
+    tied = xp.sum((unit @ unit.T) ** 2, 1) > 1.02
+    bounded = xp.isfinite(xp.stack([here.axes.lower, here.axes.upper], 1))
+    return bounded * (tied * (sigma > 0.1) * xp.minimum(sigma, 1))[:, None]
 
 
 def _explore(

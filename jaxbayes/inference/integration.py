@@ -179,8 +179,9 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         *scouting.improper_findings(problem, here.axes, tails),
         fault(
             Status.INACCURATE,
-            ~xp.isfinite(log_masses),
-            "The quadrature found no finite mass. Start nearer to it.",
+            ~(xp.isfinite(log_masses) & (error < 10)),
+            "The quadrature failed. The posterior may be improper, as where a scale can shrink "
+            "to 0 about equal data, or the start may be too far from its mass.",
         ),
         doubt(
             Status.INACCURATE,
@@ -193,7 +194,7 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         ),
         *scouting.trap_findings(problem, here, frame, scan.vanishes),
     ]
-    fields = by_parameter(here, tails.exponent) | {
+    fields = by_parameter(here, tails.for_moments) | {
         "log_evidence": log_masses[0] + log_unit,
         "error": xp.max(error),
         "_marginals": marginals,
@@ -206,7 +207,7 @@ def _tails(marginals: list[Marginal], turns: Turns) -> scouting.Tails:
     exponent = constant(xp.stack([marginal.exponents for marginal in marginals]))
     # The outermost slabs are rough, so with several entries an exponent is known to about 1%.
     exponent = xp.where(turns.open_ended, exponent - 0.01 * (len(marginals) > 1), np.inf)
-    return scouting.Tails(exponent, xp.zeros_like(exponent))
+    return scouting.Tails(exponent, constant(xp.stack([marginal.levels for marginal in marginals])))
 
 
 def _error(
@@ -218,9 +219,9 @@ def _error(
 ) -> Array:
     """Each marginal's error, with that of the moments that exist counted at a tenth."""
     endless = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1))
-    heaviest = xp.min(xp.where(endless, tails.exponent, np.inf), 1)
+    heaviest = xp.min(xp.where(endless, tails.for_moments, np.inf), 1)
     exists = heaviest[:, None] > np.arange(3) + MARGIN
     own = xp.max(xp.where(exists, turns.error * np.array([1, 0.1, 0.1], log_masses.dtype), 0), 1)
     beyond = xp.stack([marginal.beyond.sum() for marginal in marginals])
-    cut_short = xp.any(turns.open_ended & (xp.stack([m.exponents for m in marginals]) < 0.01), 1)
+    cut_short = xp.any(_tails(marginals, turns).for_moments < 0.01, 1)
     return own + cut_short + 0.003 * beyond + xp.expm1(xp.max(log_masses) - log_masses)

@@ -171,6 +171,7 @@ class Marginal(OnAxis):
         "beyond",
         "limits",
         "log_mass",
+        "levels",
     )
 
     def __init__(
@@ -209,6 +210,7 @@ class Marginal(OnAxis):
 
         self.log_mass = log_sum(xp.concatenate([masses, beyond]))
         self.values = xp.where(live[:, None], values - self.log_mass, -1e30)
+        self.levels = level[:, 0] - self.log_mass
         self.rims, self.beyond = s[:, 0], xp.exp(beyond - self.log_mass)
         shares = xp.exp(masses - self.log_mass)
         self.below = self.beyond[0] + xp.concatenate([0 * shares[:1], xp.cumsum(shares)])

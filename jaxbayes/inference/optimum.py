@@ -66,8 +66,8 @@ def curvature_at(
     z, height, gradient, matrix = fetch(_derivatives(problem, here, basis, free, in_u))
     inner = xp.where(free & free[:, None], constant(matrix), xp.eye(len(z), dtype=z.dtype))
     values, vectors = linalg.eigh(inner)
-    soft = values < 0.01
-    regular = ~xp.any(soft) & xp.all(values < 1e4) & xp.isfinite(inner).all()
+    soft = values < xp.minimum(0.01, 100 * xp.abs(xp.min(values)) + epsilon() ** 0.5)
+    regular = xp.all(values > 0.01) & xp.all(values < 1e4) & xp.isfinite(inner).all()
     stationary = xp.linalg.norm(xp.where(free, constant(gradient), 0)) < 30 * epsilon() ** 0.4
     return Curvature(z, height, matrix, regular, stationary, (vectors * soft) @ vectors.T)
 

@@ -31,7 +31,8 @@ def reached(peak: Peak, axes: Axes) -> Array:
     """The bound that each entry ended on, or NaN."""
     side = pressed(peak, axes)
     bound = xp.where(side < 0, axes.lower, axes.upper)
-    return xp.where((side != 0) & xp.isfinite(bound), bound, np.nan)
+    nearer = xp.abs(bound - peak.anchor) <= (axes.upper - axes.lower) / 2
+    return xp.where((side != 0) & xp.isfinite(bound) & nearer, bound, np.nan)
 
 
 def find_peak(problem: Problem, start: Coordinates, tolerance: float = ROUGH) -> Peak:

@@ -121,7 +121,7 @@ def _reweight(
     k, doubts = _judge(fixed)
     findings += scouting.improper_findings(new, here.axes, scan.tails) + doubts
     findings += scouting.trap_findings(new, here, frame, scan.vanishes)
-    fields = by_parameter(here, scan.tails.exponent)
+    fields = by_parameter(here, scan.tails.for_moments)
     fields["tails"] = {k: _tails(posterior, k, ends, fixed) for k, ends in fields["tails"].items()}
     result = dataclasses.replace(
         posterior, log_weights=log_weights.reshape(shape), pareto_k=k, **fields

@@ -30,9 +30,11 @@ def rounding_findings(
     sigma = linalg.row_norms(frame)
     spacing = xp.abs(xp.spacing(peak.anchor)) / xp.exp(here.axes.log_slope(0 * sigma))
     coarse = f"{float_type()} numbers near $names are spaced wider than a tenth of its uncertainty."
+    wide = "Subtract an offset from it, and check for data on the very edge of their support."
+    advice = wide if float_type() == np.float64 else _ADVICE
     findings = [
         doubt(
-            Status.INACCURATE, free & (spacing > 0.1 * sigma), f"{coarse} {_ADVICE}", labels=labels
+            Status.INACCURATE, free & (spacing > 0.1 * sigma), f"{coarse} {advice}", labels=labels
         )
     ]
     if any(map(_is_narrow, jax.tree.leaves(_given(problem)))):

@@ -199,7 +199,7 @@ def _sample(
         status=np.int32(0),
         draws=draws,
         stats=named,
-        **by_parameter(here, tails.exponent),
+        **by_parameter(here, tails.for_moments),
     )
     return posterior, findings
 

@@ -25,6 +25,8 @@ SIDES = np.array([-1, 1], np.int8)
 _RUNGS = 18
 _NEGLIGIBLE = 40.0
 """A log-density this far below the peak's holds no mass that could show in a result."""
+_UNTHINKABLE = 100.0
+"""A plateau this far below, such as that beside a strong line, is not worth a warning."""
 _ALLOWED = 12.5
 """A log-likelihood this close to its maximum is within five sigma."""
 
@@ -35,21 +37,34 @@ class Tails(NamedTuple):
     exponent: Array
     level: Array
 
+    @property
+    def for_moments(self) -> Array:
+        """The exponents, where a remote plateau counts as cut off."""
+        cut_off = (self.exponent <= MARGIN) & (self.level <= -_NEGLIGIBLE)
+        return xp.where(cut_off, np.inf, self.exponent)
+
 
 def heavier(a: Tails, b: Tails) -> Tails:
     """For each entry and side, whichever tail falls more slowly."""
-    return Tails(*(xp.where(a.exponent < b.exponent, x, y) for x, y in zip(a, b, strict=True)))
+    first = (a.for_moments < b.for_moments) | (a.for_moments == b.for_moments) & (
+        a.exponent < b.exponent
+    )
+    return Tails(*(xp.where(first, x, y) for x, y in zip(a, b, strict=True)))
 
 
 class Scan(NamedTuple):
     """The log-density of `u` along each axis, shaped (entry, side, step), over that at the peak."""
 
     height: Array
+    """The highest log-density that was seen near the peak."""
     offsets: Array
     heights: Array
     tails: Tails
     vanishes: Array
     """For each entry and side, whether a joint Jeffreys prior falls to zero at that bound."""
+
+    highest: Array
+    """The highest that was seen along each axis, tails aside."""
 
     def bumps(self) -> tuple[Array, Array]:
         """For each entry, three offsets about its likeliest other peak, and whether it has one."""
@@ -102,7 +117,7 @@ def scan(problem: Problem, here: Coordinates, frame: Array) -> Scan:
     )
     vanishes = falls & xp.isfinite(xp.stack([axes.lower, axes.upper], 1))
     rungs = xp.nan_to_num(heights[..., :-3], nan=-np.inf, neginf=-np.inf)
-    return Scan(xp.max(top), offsets[..., :-3], rungs, tails, vanishes)
+    return Scan(xp.max(top), offsets[..., :-3], rungs, tails, vanishes, top + xp.max(rungs, (1, 2)))
 
 
 def _tails(levels: Array, folds: Array) -> Tails:
@@ -159,29 +174,25 @@ def _along_axes(problem: Problem, here: Coordinates, base: Array, offsets: Array
 
 def improper_findings(problem: Problem, axes: Axes, tails: Tails) -> list[Finding]:
     """The fault of a tail that never falls, or a doubt if it lies far below the peak."""
-    endless = tails.exponent <= MARGIN
+    endless = (tails.exponent <= MARGIN) & (tails.level > -_UNTHINKABLE)
     suspect = cond(
         xp.any(endless),
         lambda: fetch(_lacks_proper_prior(constant(problem))),
         lambda: endless[:, 0],
     )
-    endless = endless & suspect[:, None]
-    limit = xp.stack([axes.lower, axes.upper], 1).ravel()
-    labels = [label for label in problem.layout.labels for _ in SIDES]
-    matters = (endless & (tails.level > -_NEGLIGIBLE)).ravel()
     cause = "The posterior is improper: its integral diverges as $names goes to $limit"
     cure = "Give it a bound there, or a prior that falls faster; or add data that constrain it."
     remote = "though so far below the peak that any sensible bound would give this same result"
-    return [
-        fault(Status.IMPROPER, matters, f"{cause}. {cure}", labels=labels, limit=limit),
-        doubt(
-            Status.IMPROPER,
-            endless.ravel(),
-            f"{cause}, {remote}. {cure}",
-            labels=labels,
-            limit=limit,
-        ),
-    ]
+    faults, doubts = [], []
+    for side, limit in enumerate([axes.lower, axes.upper]):
+        found, details = (
+            endless[:, side] & suspect,
+            {"labels": problem.layout.labels, "limit": limit},
+        )
+        matters = found & (tails.level[:, side] > -_NEGLIGIBLE)
+        faults.append(fault(Status.IMPROPER, matters, f"{cause}. {cure}", **details))
+        doubts.append(doubt(Status.IMPROPER, found, f"{cause}, {remote}. {cure}", **details))
+    return faults + doubts
 
 
 @jax.jit

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from jaxbayes.core import linalg
-from jaxbayes.core.control import cond, constant, each, specialize, while_loop
+from jaxbayes.core.control import choose, cond, constant, each, specialize, while_loop
 from jaxbayes.core.precision import Array, epsilon, xp
 from jaxbayes.inference import descent
 from jaxbayes.inference.descent import Point
-from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
 _ROUNDS = 100
@@ -38,6 +38,7 @@ class Peak(NamedTuple):
         settled: Whether the frame had stopped changing.
         finished: Whether the search stopped for lack of anything to gain.
         is_summit: Whether it is a peak with a width, not a slope that runs on or a ridge.
+        stranded: Whether an entry is stuck beside a bound that repels it.
         steps: The optimizer's steps.
     """
 
@@ -51,6 +52,7 @@ class Peak(NamedTuple):
     settled: Array
     finished: Array
     is_summit: Array
+    stranded: Array
     steps: Array
 
     @property
@@ -71,6 +73,13 @@ class _State(NamedTuple):
     damping: Array
     last_growth: Array
     waited: Array
+    next_anchor: Array
+
+    @classmethod
+    def at(cls, peak: Peak) -> "_State":
+        none, zero = np.int32(0), xp.zeros((), peak.anchor.dtype)
+        records = zero - np.inf, zero + np.inf
+        return cls(peak, 0, none, none, *records, zero + 1, zero, np.True_, peak.anchor)
 
 
 def unexplored(anchor: Array) -> Peak:
@@ -78,7 +87,9 @@ def unexplored(anchor: Array) -> Peak:
     no, zero = np.False_, xp.zeros((), anchor.dtype)
     frame = 3 * epsilon() ** 0.5 * xp.eye(anchor.size, dtype=anchor.dtype)
     flags = xp.zeros(anchor.shape, bool)
-    return Peak(anchor, frame, zero - xp.inf, 0 * anchor, zero, flags, no, no, no, no, np.int32(0))
+    return Peak(
+        anchor, frame, zero - xp.inf, 0 * anchor, zero, flags, no, no, no, no, no, np.int32(0)
+    )
 
 
 def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Callable[..., Peak]:
@@ -102,38 +113,37 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
     def climb(first: Peak, jacobian: Any, tolerance: Any, frozen: Any = np.False_) -> Peak:
         weight = xp.full(1, jacobian, first.anchor.dtype)
 
-        def one_round(state: _State) -> _State:
-            peak = state.peak
+        def one_round(before: _State) -> _State:
+            here = axes.at(before.next_anchor)
 
             def at(u: Array) -> Point:
-                result = loss(xp.concatenate([u, peak.anchor, weight]).astype(weight.dtype))
+                result = loss(xp.concatenate([u, here.anchor, weight]).astype(weight.dtype))
                 return Point(u, result[0], xp.where(frozen, 0, result[1:]))
 
-            touching = xp.where(peak.anchor <= low, -1, xp.where(peak.anchor >= high, 1, 0))
-            survey = _survey(at, state, axes.has_bound, touching, frozen)
-            state, kick = _judge(state, survey, tolerance, axes.has_bound)
-            basis = xp.where((survey.pinned | frozen)[:, None], 0, state.peak.frame)
+            touching = xp.where(here.anchor <= low, -1, xp.where(here.anchor >= high, 1, 0))
+            survey = _survey(at, before.peak, axes.has_bound, touching, frozen)
+            state, kick = _judge(before, survey, tolerance, axes.has_bound)
+            peak = state.peak._replace(anchor=here.anchor)
+            leap = _off_the_plateau(peak, here, axes.anchor, touching)
+            stranded = xp.any(leap != 0)
+            leap *= state.failures < 4
+            peak = peak._replace(finished=peak.finished & xp.all(leap == 0), stranded=stranded)
 
-            def evaluate(z: Array) -> Point:
-                point = at(basis @ z)
-                return Point(z, point.loss, point.gradient @ basis)
-
-            def reach(direction: Array) -> Array:
-                return _LONGEST / xp.max(xp.where(axes.has_bound, xp.abs(basis @ direction), 0))
-
-            origin = Point(0 * kick, survey.centre.loss, survey.centre.gradient @ basis)
-            resting = state.peak.finished | state.waited
+            resting = peak.finished | state.waited
+            basis = xp.where((peak.pinned | frozen)[:, None], 0, peak.frame)
             steps = xp.where(resting, 0, 6 + 3 * state.rounds)
-            point, taken = _descend(optimizer, evaluate, reach, origin, steps, tolerance / 2)
-            z = point.z + kick * xp.minimum(0.3, reach(kick) / 16) * ~resting * (taken == 0)
-            anchor = xp.clip(axes.at(peak.anchor)(basis @ z), low, high)
-            anchor = xp.where(xp.isfinite(anchor) & ~resting & ~frozen, anchor, peak.anchor)
-            return state._replace(peak=state.peak._replace(anchor=anchor, steps=peak.steps + taken))
+            u, taken = _descend(optimizer, at, survey.centre, basis, axes, kick, steps, tolerance)
+            anchor = xp.clip(here(u + leap), low, high)
+            anchor = xp.where(xp.isfinite(anchor) & ~resting & ~frozen, anchor, here.anchor)
+            state = state._replace(peak=peak._replace(steps=peak.steps + taken), next_anchor=anchor)
+            # A kick or a leap isn't checked, and may have left the support.
+            lost = (peak.height == -np.inf) & (before.rounds > 0)
+            return choose(lost, before._replace(peak=before.peak._replace(finished=lost)), state)
 
-        zero = xp.zeros((), first.anchor.dtype)
-        none = np.int32(0)
-        state = _State(first, 0, none, none, zero - xp.inf, zero + xp.inf, zero + 1, zero, np.True_)
-        return while_loop(lambda s: ~s.peak.finished & (s.rounds < _ROUNDS), one_round, state).peak
+        def going(state: _State) -> Array:
+            return ~state.peak.finished & (state.rounds < _ROUNDS)
+
+        return while_loop(going, one_round, _State.at(first)).peak
 
     return climb
 
@@ -155,15 +165,48 @@ def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
     )
 
 
-def _descend(optimizer: Any, *args: Any) -> tuple[Point, Array]:
+def _off_the_plateau(peak: Peak, here: Axes, start: Array, touching: Array) -> Array:
+    """A leap back towards the start, for an entry that was carried to a bound which repels it.
+
+    Its gradient is there c eᵘ, too small to follow, so the leap goes to where that is felt.
+    """
+    back = here.inverse(start)
+    repelled = (xp.sign(back) * peak.gradient > 0) & (xp.abs(peak.gradient) < 1e-4)
+    adrift = (linalg.row_norms(peak.frame) > 30) & (xp.abs(peak.newton) > 0.1) | (touching != 0)
+    leap = xp.minimum(-xp.log(xp.abs(peak.gradient)) - 6, xp.abs(back))
+    return xp.where(here.has_bound & repelled & adrift & (leap > 1), xp.sign(back) * leap, 0)
+
+
+def _descend(
+    optimizer: Any,
+    at: Callable[[Array], Point],
+    centre: Point,
+    basis: Array,
+    axes: Axes,
+    kick: Array,
+    steps: Array,
+    tolerance: Any,
+) -> tuple[Array, Array]:
+    """The `u` that an optimizer reaches in the span of `basis`, or else a kick does; its steps."""
+
+    def evaluate(z: Array) -> Point:
+        point = at(basis @ z)
+        return Point(z, point.loss, point.gradient @ basis)
+
+    def reach(direction: Array) -> Array:
+        return _LONGEST / xp.max(xp.where(axes.has_bound, xp.abs(basis @ direction), 0))
+
+    def by_lbfgs() -> tuple[Point, Array]:
+        return descent.lbfgs(evaluate, reach, origin, steps, tolerance / 2)
+
+    origin = Point(0 * kick, centre.loss, centre.gradient @ basis)
     if optimizer is None:
-        return descent.lbfgs(*args)
-    # Most optimizers never settle on the top, so the last sigma is always left to L-BFGS.
-    evaluate, _, origin, steps, _ = args
-    far = (xp.linalg.norm(origin.gradient) > 1) & (steps > 0)
-    return cond(
-        far, lambda: descent.follow(optimizer, evaluate, origin), lambda: descent.lbfgs(*args)
-    )
+        point, taken = by_lbfgs()
+    else:
+        # Most optimizers never settle on the top, so the last sigma is always left to L-BFGS.
+        far = (xp.linalg.norm(origin.gradient) > 1) & (steps > 0)
+        point, taken = cond(far, lambda: descent.follow(optimizer, evaluate, origin), by_lbfgs)
+    return basis @ (point.z + kick * xp.minimum(0.3, reach(kick) / 16) * (taken == 0)), taken
 
 
 class _Survey(NamedTuple):
@@ -175,10 +218,10 @@ class _Survey(NamedTuple):
 
 
 def _survey(
-    at: Callable[[Array], Point], state: _State, bounded: Array, touching: Array, frozen: Any
+    at: Callable[[Array], Point], peak: Peak, bounded: Array, touching: Array, frozen: Any
 ) -> _Survey:
     """The curvature of the loss in the present frame."""
-    peak, size = state.peak, len(bounded)
+    size = len(bounded)
     held = (touching != 0) | frozen
     basis = xp.where(held[:, None], 0, peak.frame)
     # Far from the top the gradient is so large that a sigma's change in it is lost in rounding.
@@ -225,7 +268,8 @@ def _judge(state: _State, survey: _Survey, tolerance: Any, bounded: Array) -> tu
     higher = height - state.best_height > 1e-12 + 16 * epsilon() * xp.abs(height)
     stalls = xp.where(higher | (slope < state.best_slope / 2) & settled, 0, state.stalls + 1)
     failures = xp.where(stalls == 0, 0, state.failures + ~state.waited)
-    saddle = xp.min(values) < -0.01
+    # Probes that straddle a wall can feign a saddle, so only a few fruitless kicks are given.
+    saddle = (xp.min(values) < -0.01) & (failures < 4)
     finished = settled & ~saddle & ((slope < tolerance) | (failures >= 2))
     finished |= (stalls >= 24) | (height == -xp.inf) & (state.rounds == 0)
     # Probes that proved far too long say little. Measure again before moving.
@@ -250,6 +294,15 @@ def _judge(state: _State, survey: _Survey, tolerance: Any, bounded: Array) -> tu
         higher, slope, xp.where(settled, xp.minimum(slope, state.best_slope), state.best_slope)
     )
     state = _State(
-        peak, state.rounds + 1, stalls, failures, best_height, best_slope, damping, growth, waited
+        peak,
+        state.rounds + 1,
+        stalls,
+        failures,
+        best_height,
+        best_slope,
+        damping,
+        growth,
+        waited,
+        state.next_anchor,
     )
     return state, (saddle * vectors[:, xp.argmin(values)]).astype(frame.dtype)

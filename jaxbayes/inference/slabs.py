@@ -56,7 +56,8 @@ def stretch(index: Any, level: int, dimension: int) -> tuple[Any, Any]:
     lib = np if isinstance(index, np.ndarray) else xp
     count = NODES[dimension] * 2**level
     spacing = 2 * 3.2 * 2 ** (0.15 * level) / count
-    t = (index + 0.5 - count / 2) * spacing
+    # With a node on the centre, a symmetric density's even and odd sums don't agree by symmetry.
+    t = (index - count / 2) * spacing
     # Beyond about 8 sigma the stretch quickens, to reach the end of a power-law tail.
     s = t + (t / 2.8) ** 7
     limit = 40 if epsilon() < 1e-10 else 20

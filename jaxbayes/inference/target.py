@@ -124,7 +124,8 @@ def _input_findings(problem: Problem, start: Coordinates) -> list[Finding]:
         fault(
             Status.INVALID_INPUT,
             ~jnp.isfinite(problem.log_prior(values)),
-            "The log prior is not finite at the start. Start where the prior is positive.",
+            "The log prior is not finite at the start. Start where the prior is positive. If it "
+            "is a numpyro distribution with numbers past 3e38, turn on x64 before making it.",
         ),
     ]
 

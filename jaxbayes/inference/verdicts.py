@@ -13,6 +13,7 @@ from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.inference.optimum import Optimum
 from jaxbayes.inference.search import Peak
 from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.prior_kinds import Flat, PowerLaw
 from jaxbayes.modeling.problem import Problem
 
 
@@ -22,32 +23,50 @@ def fit_findings(
     """What is wrong with a fit, causes first."""
     problem, start, optimum = constant((problem, start, optimum))
     top, labels, sigma = optimum.top, problem.layout.labels, linalg.row_norms(mode.frame)
+    slots = problem.layout.slots
     what = "posterior" if problem.priors else "likelihood"
     loose = free & start.axes.has_bound & (sigma > 30)
     heading, unseen = cond(
-        ~top.regular | xp.any(loose),
+        ~top.regular | xp.any(loose | ~free),
         lambda: fetch(_diagnose(problem, start, mode, optimum, free, loose)),
         lambda: (0 * sigma, xp.zeros_like(free)),
     )
     # At a kink the gradient doesn't vanish, but its mean over a sigma nearly does.
     found = top.stationary | mode.finished & ~mode.walled & (mode.smoothed < 1.5)
+    found &= ~mode.stranded
+    structured = np.repeat([s.name in start.structures for s in slots], [s.size for s in slots])
     worst = xp.arange(len(free)) == xp.argmax(xp.abs(mode.newton) / sigma)
     return [
         fault(
             Status.NOT_CONVERGED,
-            heading != 0,
+            (heading != 0) & ~structured,
             f"The estimate of $names runs to infinity ($limit): the {what} keeps rising that way, "
             "as when a predictor separates the data. Give it a bound or a prior; Jeffreys' often "
-            "cures it.",
+            "cures it. If the model is sound, the search was lost: start nearer to the answer.",
             labels=labels,
             limit=heading * np.inf,
         ),
         fault(
             Status.SINGULAR,
-            unseen,
+            unseen & xp.all(free & (heading == 0)),
             f"The {what} has no single maximum: the data can't see some combination of $names. "
             "Fix one of them, give it a proper prior, or write the model in the combination that "
-            "matters.",
+            "matters. If the model is sound, it may change in steps that have no gradient, or the "
+            "search was lost: start nearer to the answer.",
+            labels=labels,
+        ),
+        doubt(
+            Status.INACCURATE,
+            (heading != 0) & structured,
+            "The fit ended on the edge of a parameter's support, at $names: a probability of 0, "
+            "a tie in an ordered vector, or a singular matrix. Its errors there mean little.",
+            labels=labels,
+        ),
+        doubt(
+            Status.SINGULAR,
+            unseen & xp.all(heading == 0),
+            "The fit ended on a bound, such as an amplitude of 0, where the data can't see $names: "
+            "that value and its error mean nothing. If you expect a signal, start nearer to it.",
             labels=labels,
         ),
         doubt(
@@ -71,31 +90,45 @@ def _diagnose(
     problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
 ) -> tuple[Array, Array]:
     """The direction in which each entry runs to infinity, if any, and the entries of a ridge."""
-    axes, basis = start.axes.at(mode.anchor), optimum.basis
+    axes, basis, slots = start.axes.at(mode.anchor), optimum.basis, problem.layout.slots
     inverse = linalg.invert_triangular(basis)
-    # Carry on the way that the search came: within the directions that have no curvature, and
-    # along each log coordinate.
-    onward = basis @ optimum.top.softest @ inverse @ (free * (mode.anchor - start.axes.anchor))
+    # Look both ways along the path that the search came by, within the directions that have no
+    # curvature, and outwards along each log coordinate.
+    path = optimum.top.softest @ inverse @ (free * (mode.anchor - start.axes.anchor))
+    path = basis @ path * jnp.maximum(1, 3 / jnp.linalg.norm(path))
     side = jnp.where(jnp.isinf(axes.upper), 1, -1).astype(basis.dtype)
-    moves = [jnp.outer(jnp.array([4, 1, -1]), onward), jnp.diag(axes(8 * side) - mode.anchor)]
+    moves = [jnp.outer(jnp.array([1, 4, -1, -4]), path), jnp.diag(axes(8 * side) - mode.anchor)]
     heights = map_rows(
         lambda move: problem.log_density(start.values(mode.anchor + move)), jnp.concatenate(moves)
     )
     level = heights > mode.height - 1e-3 - 100 * epsilon() * jnp.abs(mode.height)
+    forth, back = level[0] & level[1], level[2] & level[3]
+    onward = jnp.where(back, -path, path)
     involved = jnp.abs(onward) / linalg.row_norms(basis)
-    together = level[0] & level[1] & ~level[2] & (involved > 0.3 * jnp.max(involved))
+    together = (forth != back) & (involved > 0.3 * jnp.max(involved))
     came_far = side * axes.inverse(start.axes.anchor) < -3
-    alone = loose & jnp.isinf(axes.upper - axes.lower) & level[3:] & came_far
+    alone = loose & jnp.isinf(axes.upper - axes.lower) & level[4:] & came_far
+    together &= jnp.isinf(jnp.where(onward > 0, axes.upper, axes.lower))
     heading = jnp.where(alone, side, together * jnp.sign(onward))
 
     # Along a ridge the distributions don't change, or the search found it ever wider.
     inflation = linalg.row_norms(basis) * linalg.row_norms(inverse.T)
     wide = ~optimum.top.regular & (inflation > 0.1 * epsilon() ** -0.5)
-    return heading, free & (_has_no_effect(problem, start, mode.anchor) | wide)
+    # Where the curvature looks sound, it may be a prior's, which then fixes what the data don't.
+    weak = {k: isinstance(p, Flat | PowerLaw) for p, scope in problem.terms() for k in scope.names}
+    weak_entries = np.repeat([weak.get(s.name, True) for s in slots], [s.size for s in slots])
+    suspect = ~optimum.top.regular | jnp.any(loose) | weak_entries
+    idle = _has_no_effect(problem, start, optimum.entries, mode.anchor, free)
+    return heading, free & (idle & suspect | wide)
 
 
-def _has_no_effect(problem: Problem, start: Coordinates, entries: Array) -> Array:
-    """Which entries take part in a combination that leaves every distribution as it is."""
+def _has_no_effect(
+    problem: Problem, start: Coordinates, entries: Array, nearby: Array, free: Array
+) -> Array:
+    """Which `free` entries take part in a combination that leaves every distribution as it is.
+
+    Where a derivative doesn't exist on a bound, that at the point `nearby` stands in.
+    """
     assert problem.likelihood is not None
     blocks = problem.likelihood.blocks
 
@@ -103,6 +136,8 @@ def _has_no_effect(problem: Problem, start: Coordinates, entries: Array) -> Arra
         leaves = jax.tree.leaves([block.distribution for block in blocks(start.values(entries))])
         return jnp.concatenate([jnp.ravel(x).astype(entries.dtype) for x in leaves])
 
-    jacobian = jnp.nan_to_num(jax.jacfwd(numbers)(entries).T, posinf=0, neginf=0)
+    exact, near = jax.vmap(jax.jacfwd(numbers))(jnp.stack([entries, nearby]))
+    jacobian = jnp.where(jnp.isfinite(exact), exact, near).T
+    jacobian = jnp.where(free[:, None] & jnp.isfinite(jacobian), jacobian, 0)
     jacobian /= linalg.row_scales(jacobian)[:, None]
     return linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T))

@@ -5,6 +5,7 @@ from typing import Any
 import numpyro.distributions as dist
 
 from jaxbayes.core.densities.scalars import named
+from jaxbayes.information import tobit
 from jaxbayes.information.families import FAMILIES, Family
 from jaxbayes.information.more_families import MORE_FAMILIES
 from jaxbayes.information.multivariate import MULTIVARIATE
@@ -31,7 +32,7 @@ def closed_form(d: Any) -> Family | None:
     """The table's entry for `d`, if it covers the numbers that vary, which `d` holds as 1."""
     if isinstance(d, dist.LowRankMultivariateNormal) and (d.cov_factor or d.cov_diag):
         return None
-    return _TABLE.get(type(d))
+    return tobit.TOBIT if tobit.applies(d) else _TABLE.get(type(d))
 
 
 def route(d: Any, method: str, has_key: bool) -> str:

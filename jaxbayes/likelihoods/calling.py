@@ -122,6 +122,8 @@ def bind(
             observed.extend(_filled(d, x) for d, x in matched.values())
         return [as_block(d, name, x) for name, (d, x) in matched.items()]
 
+    if call.data and all(x.present is not None and not x.present.any() for x in call.data.values()):
+        raise ValueError("Every entry of data is masked.")
     program = trace(blocks, abstract(params))
     return Likelihood(program, observed or None, Layout.of({k: params[k] for k in call.order}))
 
@@ -176,8 +178,14 @@ class Call:
         if isinstance(value, str) or not (numbers or hasattr(value, "__array__")):
             return value
         array, present = as_masked(value, name)
-        if present is None or present.all():
-            return array
+        masked = present is not None and not present.all()
+        if not masked:
+            # NaN in a row whose datum is masked would still reach the gradient.
+            any_masked = any(x.present is not None for x in (self.data or {}).values())
+            if not (any_masked and isinstance(array, np.ndarray) and np.isnan(array).any()):
+                return array
+            present = ~np.isnan(array)
+        assert present is not None
         for observed in (self.data or {}).values():
             used = observed.present
             if (
@@ -186,7 +194,9 @@ class Call:
                 and present[used].all()
             ):
                 return np.where(present, array, array.flat[np.argmax(present)])
-        raise ValueError(f"{name} has masked entries. Mask the data there too, or fill them.")
+        if masked:
+            raise ValueError(f"{name} has masked entries. Mask the data there too, or fill them.")
+        return array
 
 
 @contextlib.contextmanager

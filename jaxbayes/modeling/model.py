@@ -256,7 +256,13 @@ def _log_density(problem: Problem, values: dict[str, Any]) -> tuple[Array, list[
         possible &= likelihood.is_valid(values)
     value = problem.log_density(values) - problem.log_prior_mass()[0]
     # A Jeffreys prior may be zero at special values; it is a fault only if it is at the start too.
-    at_start = problem.log_prior(values_of(problem.params)) if problem.priors else 0
+    start = values_of(problem.params)
+    at_start = jax.lax.cond(
+        value == -jnp.inf,
+        jax.lax.stop_gradient(problem).log_prior,
+        lambda _: jnp.zeros_like(value),
+        jax.lax.stop_gradient(start),
+    )
     for found in problem.prior_findings(values):
         counts = possible & ((found.status != Status.SINGULAR) | (at_start == -jnp.inf))
         findings.append(dataclasses.replace(found, found=found.found & counts))

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.distributions import constraints
-from scipy import optimize
+from scipy import optimize, stats
 
 import jaxbayes as jb
 from tests import problems
@@ -260,3 +261,123 @@ def test_data_as_users_have_them(dress):
 def test_errors_name_the_cause(data, options, message):
     with pytest.raises(ValueError, match=message):
         jb.fit_map(ON_OFF, data, **({"inputs": {"alpha": 0.2}} | options))
+
+
+TIMES = 2459000 + np.linspace(0.3, 0.7, 300)
+
+
+def transit(t0, depth, width):
+    return dist.Normal(1 - depth * jnp.exp(-(((TIMES - t0) / width) ** 2) / 2), 1e-3)
+
+
+TRANSIT = jb.Model(
+    transit, {"t0": 2459000.5, "depth": positive(0.005), "width": positive(0.05)}, FLAT
+)
+DIP = 0.01 * np.exp(-(((TIMES - 2459000.51) / 0.03) ** 2) / 2)
+
+
+@pytest.mark.parametrize("start", [0.4, 0.45, 0.6])
+def test_a_transit_from_a_start_on_its_flank(start):
+    fit = jb.fit_map(TRANSIT, 1 - DIP, init={"t0": 2459000 + start})
+    assert_allclose(list(fit.params.values()), [2459000.51, 0.01, 0.03], rtol=0, atol=1e-8)
+
+
+def test_an_absent_transit_has_no_epoch():
+    with pytest.warns(jb.InferenceWarning, match="can't see .*t0"):
+        assert jb.fit_map(TRANSIT, np.full(300, 1.001)).status == jb.Status.SINGULAR
+
+
+def test_a_strong_transit_needs_no_bound_on_its_epoch():
+    posterior = jb.laplace(TRANSIT, 1 - DIP)
+    assert_allclose(posterior.mean()["t0"], 2459000.51, rtol=0, atol=1e-6)
+
+
+def test_a_failure_in_float32_names_x64():
+    with pytest.raises(jb.InferenceError, match="x64") as caught:
+        jb.fit_map(TRANSIT, 1 - DIP, dtype=jnp.float32)
+    assert caught.value.status & jb.Status.INACCURATE
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.9])
+def test_an_entry_that_is_swept_to_a_bound_comes_back(fraction):
+    params = {"b": jb.Param([0.5, 0.0], lower=[0, -np.inf], upper=[1, np.inf])}
+    fit = jb.fit_map(jb.Model(lambda b: dist.Normal(b, 1.0), params, FLAT), [fraction, 1e9])
+    assert_allclose(fit.params["b"], [fraction, 1e9], rtol=1e-7)
+
+
+def test_separation_is_found_exactly_when_a_linear_program_finds_it():
+    model = jb.Model(problems.logistic, {"beta": np.zeros(3)}, FLAT)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = np.column_stack([np.ones(14), rng.normal(size=14) * 10, rng.random(14) < 0.3])
+        x[:2, 2] = 0, 1
+        y = rng.random(14) < 1 / (1 + np.exp(-x @ [0, 0.15, 1]))
+        signed = x * (2 * y - 1)[:, None]
+        margin = -optimize.linprog(-signed.sum(0), -signed, np.zeros(14), bounds=(-1, 1)).fun
+        if margin > 1e-7:
+            with pytest.raises(jb.InferenceError, match="runs to infinity"):
+                jb.fit_mle(model, y, inputs={"x": x})
+        else:
+            beta = jb.fit_mle(model, y, inputs={"x": x}).params["beta"]
+            assert_allclose(x.T @ (y - 1 / (1 + np.exp(-x @ beta))), 0, atol=1e-7)
+
+
+def test_lines_from_a_rough_start_end_at_a_maximum_or_say_so():
+    x, rng = np.linspace(0, 10, 60), np.random.default_rng(0)
+
+    def rate(amplitude, centre, width, level, xp=jnp):
+        return level + amplitude * xp.exp(-(((x - centre) / width) ** 2) / 2)
+
+    params = {
+        "amplitude": positive(10.0),
+        "centre": jb.Param(5.0, lower=0, upper=10),
+        "width": jb.Param(1.0, lower=0.1, upper=5),
+        "level": positive(),
+    }
+    model = jb.Model(lambda **values: dist.Poisson(rate(**values)), params, FLAT)
+    truths = rng.uniform([1, 3, 0.4, 0], [4, 7, 1.5, 4], (60, 4))
+    truths[:, [0, 3]] = 10 ** truths[:, [0, 3]]
+    trusted = 0
+    for counts in rng.poisson([rate(*truth, np) for truth in truths]):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", jb.InferenceWarning)
+            fit = jb.fit_mle(model, counts)
+
+        def loss(values, counts=counts):
+            return -stats.poisson.logpmf(counts, rate(*values, np)).sum()
+
+        if fit.status == 0:
+            found = [fit.params[name] for name in params]
+            bounds = [(0, None), (0, 10), (0.1, 5), (1e-9, None)]
+            assert optimize.minimize(loss, found, bounds=bounds).fun > loss(found) - 1e-3
+            trusted += 1
+    assert trusted >= 54
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "param", "data", "expected"),
+    [
+        (
+            lambda p: dist.Multinomial(10, p),
+            (np.ones(3) / 3, constraints.simplex),
+            [0, 3, 7],
+            [0, 0.3, 0.7],
+        ),
+        (
+            lambda p: dist.Normal(p, 1.0),
+            (np.arange(3), constraints.ordered_vector),
+            [1, 0, 3],
+            [0.5, 0.5, 3],
+        ),
+    ],
+)
+def test_a_mode_on_the_edge_of_a_structure(likelihood, param, data, expected):
+    model = jb.Model(likelihood, {"p": jb.Param(param[0], support=param[1])}, FLAT)
+    with pytest.warns(jb.InferenceWarning, match="edge of a parameter's support"):
+        assert_allclose(jb.fit_mle(model, data).params["p"], expected, atol=1e-6)
+
+
+def test_an_input_may_be_nan_where_its_datum_is_masked():
+    model, _, _ = problems.hubble()
+    fit = jb.fit_map(model, np.ma.masked_invalid([*V, np.nan]), inputs={"r": [*R, np.nan]})
+    assert_allclose(fit.params["H0"], SLOPE, rtol=1e-9)

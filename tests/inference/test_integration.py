@@ -200,9 +200,10 @@ def test_a_slowly_converging_moment():
     assert_allclose(bus(-2.05).std()["tau"], stats.pareto(2.05, scale=3).std(), rtol=1e-4)
 
 
-def test_two_normal_points_give_a_cauchy():
-    posterior = normal_points([1.0, 3.0])
-    assert_allclose(posterior.quantile(Q)["mu"], stats.cauchy(2, 1).ppf(Q), rtol=1e-4)
+@pytest.mark.parametrize(("x", "half"), [(2.0, 1.0), (0.5, 0.5), (7.3, 0.01)])
+def test_two_normal_points_give_a_cauchy(x, half):
+    posterior = normal_points([x - half, x + half])
+    assert_allclose(posterior.quantile(Q)["mu"], stats.cauchy(x, half).ppf(Q), rtol=1e-4)
     assert np.isnan(posterior.mean()["mu"]) and posterior.mean()["sigma"] == np.inf
 
 

@@ -221,3 +221,28 @@ def test_rows_under_vmap_in_float32():
 def test_a_gradient_through_nuts_is_an_error():
     with pytest.raises(TypeError, match="no derivative"):
         jax.grad(lambda exponent: counts(3, exponent).mean()["rate"])(0.0)
+
+
+@pytest.mark.parametrize("infer", [jb.integrate, jb.laplace, lambda *args: jb.sample(KEY, *args)])
+def test_an_uncertain_efficiency_under_flat_priors_is_improper(infer):
+    def counting(signal, efficiency):
+        return {"n": dist.Poisson(signal * efficiency), "measured": dist.Normal(efficiency, 0.3)}
+
+    model = jb.Model(counting, {"signal": positive(), "efficiency": positive()}, FLAT)
+    with pytest.raises(jb.InferenceError, match="efficiency goes to 0"):
+        infer(model, {"n": 5, "measured": 1.5})
+
+
+def test_a_mixture():
+    def mixture(weights, means):
+        return dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(means, 1.0))
+
+    params = {
+        "weights": np.ones(2) / 2,
+        "means": jb.Param([5.0, 25], support=constraints.ordered_vector),
+    }
+    model = jb.Model(
+        mixture, params, {"weights": dist.Dirichlet(np.ones(2)), "means": dist.Normal(0, 1e3)}
+    )
+    posterior = jb.sample(jax.random.PRNGKey(1), model, np.repeat([0.0, 30.0], [20, 10]))
+    assert_follows(posterior.draws["weights"][..., 0], stats.beta(21, 11).cdf)

@@ -2,6 +2,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
+from scipy import integrate, stats
 from scipy.special import polygamma
 
 import jaxbayes as jb
@@ -42,3 +43,33 @@ CASES = [
 def test_closed_forms(likelihood, point, expected, method):
     info = jb.fisher(likelihood, dict(zip("ab", point, strict=True)), method=method)
     assert_allclose(info.matrix, expected, rtol=1e-10, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("family", "lower", "upper"),
+    [
+        (dist.Normal, np.array([-np.inf, -3.0, 0.5, 21.0]), None),
+        (dist.Normal, -1.0, 1.5),
+        (dist.LogNormal, 0.0, np.array([0.01, 2.0])),
+    ],
+)
+def test_a_censored_normal_against_scipy(family, lower, upper):
+    def likelihood(a, b):
+        return jb.censored(family(a, b), lower=lower, upper=upper)
+
+    def one(low, high):
+        def product(z):
+            return np.outer(*2 * [[z, z**2 - 1]]) * stats.norm.pdf(z)
+
+        total = integrate.quad_vec(product, max(low, -40), min(high, 40), epsrel=1e-12)[0]
+        for z, mass in [(low, stats.norm.cdf(low)), (high, stats.norm.sf(high))]:
+            if mass > 0:
+                total += np.outer([1, z], [1, z]) * stats.norm.pdf(z) ** 2 / mass
+        return total / 4
+
+    with np.errstate(divide="ignore"):
+        ends = np.broadcast_arrays(lower, np.inf if upper is None else upper)
+        ends = np.log(ends) if family is dist.LogNormal else np.array(ends)
+    expected = sum(map(one, *(ends.reshape(2, -1) - 1) / 2))
+    info = jb.fisher(likelihood, {"a": 1.0, "b": 2.0}, method="exact")
+    assert_allclose(info.matrix, expected, rtol=1e-10)
