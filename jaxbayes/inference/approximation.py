@@ -15,14 +15,14 @@ from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.precision import to_caller, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.inference import scouting
-from jaxbayes.inference.expeditions import explore
-from jaxbayes.inference.marginals import NormalOnAxis
-from jaxbayes.inference.optimum import curvature_at
-from jaxbayes.inference.peaks import centre_on, find_peak, precise
+from jaxbayes.inference.fitting.optimum import curvature_at
+from jaxbayes.inference.fitting.peaks import centre_on, find_peak, precise
+from jaxbayes.inference.nuts.sampling import moments_of
 from jaxbayes.inference.posterior import Posterior, Source, result_type
-from jaxbayes.inference.rounding import rounding_findings
-from jaxbayes.inference.sampling import moments_of
+from jaxbayes.inference.probes import axis_scan
+from jaxbayes.inference.probes.ridges import explore
+from jaxbayes.inference.probes.rounding import rounding_findings
+from jaxbayes.inference.quadrature.marginals import NormalOnAxis
 from jaxbayes.inference.target import by_parameter, log_prior_mass, no_gradient, prepare, values_at
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
@@ -136,7 +136,7 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
     log_volume = linalg.log_volume(factor)
     log_mass, normalized = fetch(log_prior_mass(problem))
 
-    scan = scouting.scan(problem, here, frame)
+    scan = axis_scan.scan(problem, here, frame)
     far = explore(
         problem, here, peak, sigma, scan, xp.ones((len(frame), 2)) * ~(peak.is_summit & top.regular)
     )
@@ -144,7 +144,7 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
     findings += [
         no_gradient(peak),
         *rounding_findings(problem, start, peak, free & peak.is_summit),
-        *scouting.improper_findings(problem, here.axes, scouting.heavier(far.tails, scan.tails)),
+        *axis_scan.improper_findings(problem, here.axes, axis_scan.heavier(far.tails, scan.tails)),
         fault(
             Status.NOT_CONVERGED,
             (~peak.is_summit | peak.walled & ~smooth) & (restless >= 0.1 * xp.max(restless)),
@@ -166,7 +166,7 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
             "It may have several peaks, or change in steps that have no gradient.",
             labels=labels,
         ),
-        *scouting.trap_findings(problem, here, frame, scan.vanishes),
+        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
     ]
     posterior = LaplacePosterior(
         names=problem.layout.names,

@@ -6,8 +6,14 @@ import numpy as np
 import numpyro.distributions as dist
 
 from jaxbayes.inference import update_steps as steps
-from jaxbayes.inference.update_steps import coarse, improper, in_range, invalid, not_counts
-from jaxbayes.inference.updates import BetaUpdate, GammaUpdate, NormalUpdate
+from jaxbayes.inference.conjugacy.update_steps import (
+    coarse,
+    improper,
+    in_range,
+    invalid,
+    not_counts,
+)
+from jaxbayes.inference.conjugacy.updates import BetaUpdate, GammaUpdate, NormalUpdate
 from jaxbayes.modeling.jeffreys_priors import Jeffreys
 from jaxbayes.modeling.prior_kinds import Flat, PowerLaw, Schechter
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from jaxbayes.core.arguments import as_key, check_count
+from jaxbayes.inference.nuts.sampling import SampledPosterior
 from jaxbayes.inference.posterior import Posterior, Source
-from jaxbayes.inference.sampling import SampledPosterior
 from jaxbayes.modeling.model import require_data, require_model
 
 

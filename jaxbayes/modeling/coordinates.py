@@ -41,6 +41,11 @@ class Axes:
     def has_bound(self) -> Array:
         return xp.isfinite(self.lower) | xp.isfinite(self.upper)
 
+    @property
+    def inward(self) -> Array:
+        """The sign of `u` that leads away from the bound which is nearer to the anchor."""
+        return xp.where(self.anchor - self.lower <= self.upper - self.anchor, 1, -1).astype(np.int8)
+
     def __call__(self, u: Array) -> Array:
         """The entries at `u`. They never round onto a bound, where a density may be infinite."""
         if not self.bounded:
@@ -160,7 +165,7 @@ class Coordinates:
         bounded = any(p.lower is not None or p.upper is not None for p in params.values())
         two_sided = any(p.lower is not None and p.upper is not None for p in params.values())
         axes = Axes(start, lower, upper, unit, bounded, two_sided)
-        low, high = jax.lax.stop_gradient(axes.inner(8))
+        low, high = jax.lax.stop_gradient(axes.inner(128 if epsilon() < 1e-10 else 8))
         room = jnp.where(jnp.isfinite(high - low), high - low, unit) / 100
         start = jnp.where(start <= low, low + room, jnp.where(start >= high, high - room, start))
         return cls(axes.at(start), structures, layout)

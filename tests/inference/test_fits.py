@@ -381,3 +381,19 @@ def test_an_input_may_be_nan_where_its_datum_is_masked():
     model, _, _ = problems.hubble()
     fit = jb.fit_map(model, np.ma.masked_invalid([*V, np.nan]), inputs={"r": [*R, np.nan]})
     assert_allclose(fit.params["H0"], SLOPE, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_entries_in_a_box_against_bounded_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    x = np.abs(rng.normal(size=(60, 30)))
+    y = x @ rng.uniform(-0.1, 1.1, 30) + 0.1 * rng.normal(size=60)
+    params = {"b": jb.Param(np.full(30, 0.5), lower=0, upper=1)}
+    model = jb.Model(lambda b, x: dist.Normal(x @ b, 0.1), params, FLAT)
+    fit, exact = (
+        jb.fit_mle(model, y, inputs={"x": x}),
+        optimize.lsq_linear(x, y, (0, 1), "bvls", 1e-14),
+    )
+    assert_allclose(fit.params["b"], exact.x, atol=1e-8)
+    assert list(fit.at_bound["b"]) == list(exact.active_mask != 0)
+    assert_allclose(fit.std["b"], 0.1 * np.diag(np.linalg.inv(x.T @ x)) ** 0.5, rtol=1e-6)

@@ -287,3 +287,13 @@ def test_a_tail_that_ends_in_rounding():
     )
     posterior = jb.integrate(model, 0)
     assert_allclose([posterior.mean()["odds"], posterior.std()["odds"]], [1, np.inf], rtol=1e-5)
+
+
+def test_float32_beside_an_upper_bound_is_right_or_flagged():
+    model = jb.Model(
+        lambda p: dist.Binomial(10**6, p), {"p": jb.Param(0.5, lower=0, upper=1)}, JEFFREYS
+    )
+    with pytest.warns(jb.InferenceWarning, match="x64"):
+        jb.integrate(model, 999_997, dtype=jnp.float32)
+    median = jb.integrate(model, 3, dtype=jnp.float32).median()["p"]
+    assert_allclose(median, stats.beta(3.5, 999_997.5).median(), rtol=1e-3)

@@ -16,13 +16,13 @@ from jaxbayes.core.control import fetch, refuse_derivative, while_loop
 from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.progress import progress_bar
 from jaxbayes.core.status import Finding, Status, doubt, report
-from jaxbayes.inference import scouting
-from jaxbayes.inference.chains import STATS, Sampler, Tuning, run_chains
-from jaxbayes.inference.expeditions import tails_from_draws
-from jaxbayes.inference.peaks import centre_on, find_peak
+from jaxbayes.inference.fitting.peaks import centre_on, find_peak
+from jaxbayes.inference.fitting.search import unexplored
+from jaxbayes.inference.nuts.chains import STATS, Sampler, Tuning, run_chains
 from jaxbayes.inference.posterior import Posterior, Source, result_type
-from jaxbayes.inference.rounding import rounding_findings
-from jaxbayes.inference.search import unexplored
+from jaxbayes.inference.probes import axis_scan
+from jaxbayes.inference.probes.ridges import tails_from_draws
+from jaxbayes.inference.probes.rounding import rounding_findings
 from jaxbayes.inference.target import by_parameter, no_gradient, prepare, values_at
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
@@ -60,9 +60,9 @@ class SampledPosterior(Posterior):
         """The posterior under another prior, by importance weights on these draws.
 
         One that has lost its `source` needs the options `model`, `data` and `inputs`: see
-        `jaxbayes.inference.reweighting.reweight`.
+        `jaxbayes.inference.nuts.reweighting.reweight`.
         """
-        from jaxbayes.inference.reweighting import reweight
+        from jaxbayes.inference.nuts.reweighting import reweight
 
         return reweight(self, prior, **options)
 
@@ -172,9 +172,9 @@ def _sample(
     if dense:
         here, frame = centre_on(peak, start)
         findings.append(no_gradient(peak))
-    scan = scouting.scan(problem, here, frame)
+    scan = axis_scan.scan(problem, here, frame)
     if is_eager():
-        early = findings + scouting.improper_findings(problem, here.axes, scan.tails)
+        early = findings + axis_scan.improper_findings(problem, here.axes, scan.tails)
         report([finding for finding in early if finding.fatal])
 
     u, stats, rhat, ess = _draw(
@@ -187,10 +187,10 @@ def _sample(
     if dense:
         findings += rounding_findings(problem, start, peak, xp.full(len(frame), peak.is_summit))
     findings += [
-        *scouting.improper_findings(problem, here.axes, tails),
+        *axis_scan.improper_findings(problem, here.axes, tails),
         *mixing,
         *rival,
-        *scouting.trap_findings(problem, here, frame, scan.vanishes),
+        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
     ]
     named = dict(zip(STATS, xp.moveaxis(stats, -1, 0), strict=True))
     named |= {"diverging": diverging, "n_steps": named["n_steps"].astype(np.int32)}

@@ -12,7 +12,7 @@ from jaxbayes.core.arguments import as_floats
 from jaxbayes.core.compiling import deliver
 from jaxbayes.core.precision import is_eager
 from jaxbayes.core.status import Finding, Status, doubt, fault, report
-from jaxbayes.inference.updates import Update
+from jaxbayes.inference.conjugacy.updates import Update
 
 U = TypeVar("U", bound=Update)
 

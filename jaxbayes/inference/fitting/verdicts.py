@@ -10,8 +10,8 @@ from jaxbayes.core.control import cond, constant, fetch
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.inference.optimum import Optimum
-from jaxbayes.inference.search import Peak
+from jaxbayes.inference.fitting.optimum import Optimum
+from jaxbayes.inference.fitting.search import Peak
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Flat, PowerLaw
 from jaxbayes.modeling.problem import Problem
@@ -119,13 +119,13 @@ def _diagnose(
     weak_entries = np.repeat([weak.get(s.name, True) for s in slots], [s.size for s in slots])
     suspect = ~optimum.top.regular | jnp.any(loose) | weak_entries
     idle = _has_no_effect(problem, start, optimum.entries, mode.anchor, free)
-    return heading, free & (idle & suspect | wide)
+    return heading, idle & suspect | free & wide
 
 
 def _has_no_effect(
     problem: Problem, start: Coordinates, entries: Array, nearby: Array, free: Array
 ) -> Array:
-    """Which `free` entries take part in a combination that leaves every distribution as it is.
+    """Which entries take part in a combination that leaves every distribution as it is.
 
     Where a derivative doesn't exist on a bound, that at the point `nearby` stands in.
     """
@@ -140,4 +140,7 @@ def _has_no_effect(
     jacobian = jnp.where(jnp.isfinite(exact), exact, near).T
     jacobian = jnp.where(free[:, None] & jnp.isfinite(jacobian), jacobian, 0)
     jacobian /= linalg.row_scales(jacobian)[:, None]
-    return linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T))
+    # On a bound a derivative may vanish by itself, so such an entry is moved back to its start.
+    moved = jnp.where(jnp.eye(len(free), dtype=bool), start.axes.anchor, entries)
+    unmoved = map_rows(lambda x: jnp.all(numbers(x) == numbers(entries)), moved)
+    return jnp.where(free, linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T)), unmoved)

@@ -12,13 +12,13 @@ from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import cond, constant, fetch, staged
 from jaxbayes.core.precision import epsilon, to_caller, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault, static
-from jaxbayes.inference import scouting
-from jaxbayes.inference.joint import Joint, draw_jointly, joint_of
-from jaxbayes.inference.marginals import Marginal
-from jaxbayes.inference.peaks import centre_on, find_peak
+from jaxbayes.inference.fitting.peaks import centre_on, find_peak
 from jaxbayes.inference.posterior import MARGIN, Posterior, Source, result_type
-from jaxbayes.inference.quadrature import Turns, entry_of, take_turns
-from jaxbayes.inference.rounding import rounding_findings
+from jaxbayes.inference.probes import axis_scan
+from jaxbayes.inference.probes.rounding import rounding_findings
+from jaxbayes.inference.quadrature.joint import Joint, draw_jointly, joint_of
+from jaxbayes.inference.quadrature.marginals import Marginal
+from jaxbayes.inference.quadrature.turns import Turns, entry_of, take_turns
 from jaxbayes.inference.target import by_parameter, log_prior_mass, no_gradient, prepare
 from jaxbayes.likelihoods.parameters import Layout
 from jaxbayes.modeling.coordinates import Coordinates
@@ -143,7 +143,7 @@ def prior_evidence(problem: Problem, start: Coordinates) -> tuple[Array, Array]:
         return known
     alone = problem.replace(uses_data=np.False_)
     ones = xp.eye(problem.layout.size, dtype=start.axes.anchor.dtype)
-    endless = xp.any(scouting.scan(alone, start, ones).tails.exponent <= MARGIN)
+    endless = xp.any(axis_scan.scan(alone, start, ones).tails.exponent <= MARGIN)
 
     def by_quadrature() -> tuple[Array, Array]:
         fields, findings = _integral(alone, start)
@@ -158,7 +158,7 @@ def prior_evidence(problem: Problem, start: Coordinates) -> tuple[Array, Array]:
 def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], list[Finding]]:
     peak, labels = find_peak(problem, start), problem.layout.labels
     here, frame = centre_on(peak, start)
-    scan = scouting.scan(problem, here, frame)
+    scan = axis_scan.scan(problem, here, frame)
     turns, log_unit = take_turns(problem, here, frame, scan)
     marginals = [
         Marginal(
@@ -170,13 +170,13 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         )
         for i in range(len(labels))
     ]
-    tails = scouting.heavier(_tails(marginals, turns), scan.tails)
+    tails = axis_scan.heavier(_tails(marginals, turns), scan.tails)
     log_masses = xp.stack([marginal.log_mass for marginal in marginals])
     error = _error(constant(marginals), turns, constant(log_masses), tails, here)
     findings = [
         no_gradient(peak),
         *rounding_findings(problem, start, peak, xp.isfinite(turns.width) & peak.is_summit),
-        *scouting.improper_findings(problem, here.axes, tails),
+        *axis_scan.improper_findings(problem, here.axes, tails),
         fault(
             Status.INACCURATE,
             ~(xp.isfinite(log_masses) & (error < 10)),
@@ -192,7 +192,7 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
             labels=labels,
             error=error,
         ),
-        *scouting.trap_findings(problem, here, frame, scan.vanishes),
+        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
     ]
     fields = by_parameter(here, tails.for_moments) | {
         "log_evidence": log_masses[0] + log_unit,
@@ -203,18 +203,20 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
     return fields, findings
 
 
-def _tails(marginals: list[Marginal], turns: Turns) -> scouting.Tails:
+def _tails(marginals: list[Marginal], turns: Turns) -> axis_scan.Tails:
     exponent = constant(xp.stack([marginal.exponents for marginal in marginals]))
     # The outermost slabs are rough, so with several entries an exponent is known to about 1%.
     exponent = xp.where(turns.open_ended, exponent - 0.01 * (len(marginals) > 1), np.inf)
-    return scouting.Tails(exponent, constant(xp.stack([marginal.levels for marginal in marginals])))
+    return axis_scan.Tails(
+        exponent, constant(xp.stack([marginal.levels for marginal in marginals]))
+    )
 
 
 def _error(
     marginals: list[Marginal],
     turns: Turns,
     log_masses: Array,
-    tails: scouting.Tails,
+    tails: axis_scan.Tails,
     here: Coordinates,
 ) -> Array:
     """Each marginal's error, with that of the moments that exist counted at a tenth."""
@@ -222,6 +224,7 @@ def _error(
     heaviest = xp.min(xp.where(endless, tails.for_moments, np.inf), 1)
     exists = heaviest[:, None] > np.arange(3) + MARGIN
     own = xp.max(xp.where(exists, turns.error * np.array([1, 0.1, 0.1], log_masses.dtype), 0), 1)
-    beyond = xp.stack([marginal.beyond.sum() for marginal in marginals])
+    # A tail that is extrapolated from close by, as floats force beside a bound, is less sure.
+    beyond = xp.stack([m.beyond @ xp.maximum(xp.exp(-xp.abs(m.rims)), 0.003) for m in marginals])
     cut_short = xp.any(_tails(marginals, turns).for_moments < 0.01, 1)
-    return own + cut_short + 0.003 * beyond + xp.expm1(xp.max(log_masses) - log_masses)
+    return own + cut_short + beyond + xp.expm1(xp.max(log_masses) - log_masses)

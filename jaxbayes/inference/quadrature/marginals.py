@@ -12,7 +12,7 @@ from jaxbayes.core import roots
 from jaxbayes.core.arguments import as_key
 from jaxbayes.core.precision import Array, float_type, xp
 from jaxbayes.core.status import Finding
-from jaxbayes.inference.panels import NODES, levelled, log_sum, rule, spanning, tolerance
+from jaxbayes.inference.quadrature.panels import NODES, levelled, log_sum, rule, spanning, tolerance
 from jaxbayes.likelihoods.elementwise import method
 from jaxbayes.modeling.coordinates import Axes
 

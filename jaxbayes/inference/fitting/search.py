@@ -14,8 +14,8 @@ import numpy as np
 from jaxbayes.core import linalg
 from jaxbayes.core.control import choose, cond, constant, each, specialize, while_loop
 from jaxbayes.core.precision import Array, epsilon, xp
-from jaxbayes.inference import descent
-from jaxbayes.inference.descent import Point
+from jaxbayes.inference.fitting import descent
+from jaxbayes.inference.fitting.descent import Point
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -59,6 +59,14 @@ class Peak(NamedTuple):
     def newton(self) -> Array:
         """The step in `u` to the top of the local parabola."""
         return self.frame @ (self.frame.T @ xp.where(self.pinned, 0, self.gradient))
+
+    @property
+    def drift(self) -> Array:
+        """Each entry's own Newton step. It vanishes at a peak, but stays near 1 on an asymptote.
+
+        A log coordinate has one towards its bound, where the gradient in `u` fades like eᵘ.
+        """
+        return self.gradient * linalg.row_norms(self.frame) ** 2
 
 
 class _State(NamedTuple):
@@ -106,7 +114,7 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
     )
     # A density that is infinite at a bound is followed this far, and no further.
     closest = epsilon() ** 3.5 if epsilon() < 1e-10 else 1e-9
-    low, high = axes.inner(4)
+    low, high = axes.inner(64 if epsilon() < 1e-10 else 4)
     low = xp.where(xp.isinf(low), low, low + closest * (axes.anchor - low))
     high = xp.where(xp.isinf(high), high, high - closest * (high - axes.anchor))
 
@@ -121,20 +129,28 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
                 return Point(u, result[0], xp.where(frozen, 0, result[1:]))
 
             touching = xp.where(here.anchor <= low, -1, xp.where(here.anchor >= high, 1, 0))
-            survey = _survey(at, before.peak, axes.has_bound, touching, frozen)
+            survey = _survey(at, before.peak, here, touching, frozen)
             state, kick = _judge(before, survey, tolerance, axes.has_bound)
             peak = state.peak._replace(anchor=here.anchor)
-            leap = _off_the_plateau(peak, here, axes.anchor, touching)
+            leap = _off_the_plateau(peak, here, axes.anchor, survey.fading | (touching != 0))
+            lands = survey.fading & (here.inward * peak.gradient < 0)
             stranded = xp.any(leap != 0)
             leap *= state.failures < 4
-            peak = peak._replace(finished=peak.finished & xp.all(leap == 0), stranded=stranded)
+            peak = peak._replace(
+                finished=peak.finished & ~xp.any(lands | (leap != 0)), stranded=stranded
+            )
 
             resting = peak.finished | state.waited
             basis = xp.where((peak.pinned | frozen)[:, None], 0, peak.frame)
             steps = xp.where(resting, 0, 6 + 3 * state.rounds)
             u, taken = _descend(optimizer, at, survey.centre, basis, axes, kick, steps, tolerance)
             anchor = xp.clip(here(u + leap), low, high)
-            anchor = xp.where(xp.isfinite(anchor) & ~resting & ~frozen, anchor, here.anchor)
+            anchor = xp.where(lands, xp.where(here.inward > 0, low, high), anchor)
+            anchor = xp.where(
+                xp.isfinite(anchor) & ~frozen & (~resting | lands | (leap != 0)),
+                anchor,
+                here.anchor,
+            )
             state = state._replace(peak=peak._replace(steps=peak.steps + taken), next_anchor=anchor)
             # A kick or a leap isn't checked, and may have left the support.
             lost = (peak.height == -np.inf) & (before.rounds > 0)
@@ -165,16 +181,14 @@ def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
     )
 
 
-def _off_the_plateau(peak: Peak, here: Axes, start: Array, touching: Array) -> Array:
-    """A leap back towards the start, for an entry that was carried to a bound which repels it.
+def _off_the_plateau(peak: Peak, here: Axes, start: Array, stuck: Array) -> Array:
+    """A leap inwards, for each entry that is `stuck` beside a bound which repels it.
 
-    Its gradient is there c eᵘ, too small to follow, so the leap goes to where that is felt.
+    It goes to where the gradient, c eᵘ, is large enough to follow, but not past the start.
     """
-    back = here.inverse(start)
-    repelled = (xp.sign(back) * peak.gradient > 0) & (xp.abs(peak.gradient) < 1e-4)
-    adrift = (linalg.row_norms(peak.frame) > 30) & (xp.abs(peak.newton) > 0.1) | (touching != 0)
-    leap = xp.minimum(-xp.log(xp.abs(peak.gradient)) - 6, xp.abs(back))
-    return xp.where(here.has_bound & repelled & adrift & (leap > 1), xp.sign(back) * leap, 0)
+    repelled = stuck & (here.inward * peak.gradient > 0)
+    leap = xp.minimum(-xp.log(xp.abs(peak.gradient)) - 6, here.inward * here.inverse(start))
+    return xp.where(repelled & (leap > 1), here.inward * leap, 0)
 
 
 def _descend(
@@ -215,21 +229,29 @@ class _Survey(NamedTuple):
     mean_gradient: Array
     pinned: Array
     walled: Array
+    fading: Array
+    """Which entries are so near a bound that the loss is straight in their distance from it."""
 
 
 def _survey(
-    at: Callable[[Array], Point], peak: Peak, bounded: Array, touching: Array, frozen: Any
+    at: Callable[[Array], Point], peak: Peak, here: Axes, touching: Array, frozen: Any
 ) -> _Survey:
     """The curvature of the loss in the present frame."""
-    size = len(bounded)
+    bounded, size = here.has_bound, len(here.anchor)
     held = (touching != 0) | frozen
     basis = xp.where(held[:, None], 0, peak.frame)
     # Far from the top the gradient is so large that a sigma's change in it is lost in rounding.
     length = xp.maximum(1, epsilon() ** 0.5 * xp.linalg.norm(peak.gradient @ basis))
     lengths = xp.minimum(length, 0.5 / xp.max(xp.where(bounded[:, None], xp.abs(basis), 0), 0))
     probes = (basis * lengths).T
-    points = each(at, xp.concatenate([0 * probes[:1], probes, -probes]))
-    centre = jax.tree.map(lambda x: x[0], points)
+    # Beside a bound the frame is lost in rounding, so one more probe moves such entries inwards.
+    near = bounded & ~held & (linalg.row_norms(peak.frame) > 10)
+    nudge = xp.where(near, here.inward / 2, 0)[None].astype(probes.dtype)
+    points = each(at, xp.concatenate([0 * nudge, probes, -probes, nudge]))
+    centre, nudged = (jax.tree.map(lambda x, i=i: x[i], points) for i in (0, -1))
+    points = jax.tree.map(lambda x: x[:-1], points)
+    straight = xp.abs(nudged.gradient / centre.gradient - np.exp(0.5)) < 0.2
+    fading = near & straight & (xp.abs(centre.gradient) < 1e-3)
     valid = xp.isfinite(points.loss[1:]).reshape(2, size)
     changes = ((points.gradient[1:] - centre.gradient) @ basis).reshape(2, size, size)
     changes = xp.where(valid[..., None], changes, 0)
@@ -243,7 +265,7 @@ def _survey(
     curvature += peak.frame.T @ (ridge[:, None] * peak.frame)
     mean_gradient = centre.gradient @ basis + changes.mean((0, 1))
     pinned = touching * centre.gradient < 0
-    return _Survey(centre, curvature, mean_gradient, pinned, ~valid.all())
+    return _Survey(centre, curvature, mean_gradient, pinned, ~valid.all(), fading)
 
 
 def _judge(state: _State, survey: _Survey, tolerance: Any, bounded: Array) -> tuple[_State, Array]:
@@ -284,9 +306,8 @@ def _judge(state: _State, survey: _Survey, tolerance: Any, bounded: Array) -> tu
         settled=settled,
         finished=finished,
     )
-    # Towards an asymptote in a log coordinate, Newton's step stays near 1 as the width grows.
     sigma = linalg.row_norms(frame)
-    drifting = bounded & ((xp.abs(peak.newton) > 0.5) & (sigma > 5) | (sigma > 100))
+    drifting = bounded & ((xp.abs(peak.drift) > 0.5) & (sigma > 5) | (sigma > 100))
     level = (slope < 0.2) | (peak.smoothed < 1.5)
     peak = peak._replace(is_summit=finished & settled & level & ~xp.any(drifting | peak.pinned))
     best_height = xp.maximum(height, state.best_height)

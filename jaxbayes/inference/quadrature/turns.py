@@ -16,10 +16,10 @@ from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, each, specialize
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import Array, epsilon, float_type, is_eager, xp
-from jaxbayes.inference import panels, slabs
-from jaxbayes.inference.panels import Sampled, log_sum
-from jaxbayes.inference.scouting import SIDES, Scan, deepest
-from jaxbayes.inference.slabs import Slabs
+from jaxbayes.inference.probes.axis_scan import SIDES, Scan, deepest
+from jaxbayes.inference.quadrature import panels, slabs
+from jaxbayes.inference.quadrature.panels import Sampled, log_sum
+from jaxbayes.inference.quadrature.slabs import Slabs
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 

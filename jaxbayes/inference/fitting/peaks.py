@@ -8,7 +8,7 @@ from jax import Array
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.control import choose, constant, fetch, while_loop
 from jaxbayes.core.precision import epsilon, xp
-from jaxbayes.inference.search import Peak, searcher, unexplored
+from jaxbayes.inference.fitting.search import Peak, searcher, unexplored
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -23,7 +23,7 @@ def precise() -> float:
 
 def pressed(peak: Peak, axes: Axes) -> Array:
     """-1 or 1 for each entry that is on its way to a bound or to infinity in a log coordinate."""
-    drifting = (xp.abs(peak.newton) > 0.1) & (xp.abs(peak.gradient) < 100 * epsilon() ** 0.5)
+    drifting = (xp.abs(peak.drift) > 0.1) & (xp.abs(peak.gradient) < 100 * epsilon() ** 0.5)
     return xp.sign(peak.gradient) * (peak.pinned | drifting & axes.has_bound)
 
 
@@ -31,8 +31,8 @@ def reached(peak: Peak, axes: Axes) -> Array:
     """The bound that each entry ended on, or NaN."""
     side = pressed(peak, axes)
     bound = xp.where(side < 0, axes.lower, axes.upper)
-    nearer = xp.abs(bound - peak.anchor) <= (axes.upper - axes.lower) / 2
-    return xp.where((side != 0) & xp.isfinite(bound) & nearer, bound, np.nan)
+    outward = side * axes.at(peak.anchor).inward < 0
+    return xp.where(outward & xp.isfinite(bound), bound, np.nan)
 
 
 def find_peak(problem: Problem, start: Coordinates, tolerance: float = ROUGH) -> Peak:
@@ -71,19 +71,24 @@ def _find_mode(
     )
     anchors = xp.concatenate([axes.anchor[None], scattered]).astype(axes.anchor.dtype)
 
-    # One loop serves every search, so that a trace holds the search once.
+    # One loop serves every search, so that a trace holds the search once. After the starts, a mode
+    # on a bound gets the search in `u`, and one more from there if that found higher ground.
     def search(state: Any) -> Any:
-        index, best, _ = state
-        last = xp.equal(index, len(anchors))
+        index, best, wide = state
+        in_u = xp.equal(index, len(anchors))
         released = xp.where(xp.isnan(reached(best, axes)), best.anchor, axes.anchor)
-        anchor = xp.where(last, released, anchors[index % len(anchors)])
-        peak = climb(unexplored(anchor), last, xp.where(last, ROUGH, precise()))
-        better = ~last & ((index == 0) | (peak.height > best.height + 1e-6))
-        return index + 1, choose(better, peak, best), peak
+        anchor = xp.where(in_u, released, wide.anchor)
+        anchor = xp.where(index < len(anchors), anchors[index % len(anchors)], anchor)
+        peak = climb(unexplored(anchor), in_u, xp.where(in_u, ROUGH, precise()))
+        better = ~in_u & ((index == 0) | (peak.height > best.height + 1e-6))
+        return index + 1, choose(better, peak, best), choose(in_u, peak, wide)
 
     def going(state: Any) -> Array:
-        index, best, _ = state
-        return index < len(anchors) + ~xp.all(xp.isnan(reached(best, axes)))
+        index, best, wide = state
+        on_bound = ~xp.all(xp.isnan(reached(best, axes)))
+        log_jacobian = xp.sum(axes.at(wide.anchor).log_slope(0 * wide.anchor))
+        higher = wide.is_summit & (wide.height - log_jacobian > best.height)
+        return index < len(anchors) + on_bound * xp.where(higher, 2, 1)
 
     first = unexplored(axes.anchor)
     return while_loop(going, search, (0, first, first))[1:]

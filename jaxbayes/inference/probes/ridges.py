@@ -14,9 +14,9 @@ from jaxbayes.core import linalg
 from jaxbayes.core.control import choose, cond, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt
-from jaxbayes.inference.peaks import ROUGH
-from jaxbayes.inference.scouting import Scan, Tails, deepest, heavier, tail_offsets
-from jaxbayes.inference.search import Peak, searcher, unexplored
+from jaxbayes.inference.fitting.peaks import ROUGH
+from jaxbayes.inference.fitting.search import Peak, searcher, unexplored
+from jaxbayes.inference.probes.axis_scan import Scan, Tails, deepest, heavier, tail_offsets
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Distribution
 from jaxbayes.modeling.problem import Problem

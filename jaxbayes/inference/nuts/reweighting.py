@@ -16,9 +16,9 @@ from jaxbayes.core.control import cond, constant, fetch
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, float_type, is_eager, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault, report
-from jaxbayes.inference import scouting
+from jaxbayes.inference.nuts.sampling import SampledPosterior
 from jaxbayes.inference.posterior import Source
-from jaxbayes.inference.sampling import SampledPosterior
+from jaxbayes.inference.probes import axis_scan
 from jaxbayes.inference.sources import flat, source_of
 from jaxbayes.inference.target import by_parameter
 from jaxbayes.modeling.coordinates import Axes, Coordinates
@@ -117,10 +117,10 @@ def _reweight(
     if is_eager():
         report([finding for finding in findings if finding.fatal])
     frame = _frame(here.axes.inverse(entries), fixed)
-    scan = scouting.scan(new, here, frame)
+    scan = axis_scan.scan(new, here, frame)
     k, doubts = _judge(fixed)
-    findings += scouting.improper_findings(new, here.axes, scan.tails) + doubts
-    findings += scouting.trap_findings(new, here, frame, scan.vanishes)
+    findings += axis_scan.improper_findings(new, here.axes, scan.tails) + doubts
+    findings += axis_scan.trap_findings(new, here, frame, scan.vanishes)
     fields = by_parameter(here, scan.tails.for_moments)
     fields["tails"] = {k: _tails(posterior, k, ends, fixed) for k, ends in fields["tails"].items()}
     result = dataclasses.replace(

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxbayes.core.control import cond, each, refuse_derivative
 from jaxbayes.core.precision import Array, xp
-from jaxbayes.inference import slabs
-from jaxbayes.inference.marginals import Marginal
-from jaxbayes.inference.panels import NODES, PAIR, rule, spanning
-from jaxbayes.inference.quadrature import Turns, specialized_density
+from jaxbayes.inference.quadrature import slabs
+from jaxbayes.inference.quadrature.marginals import Marginal
+from jaxbayes.inference.quadrature.panels import NODES, PAIR, rule, spanning
+from jaxbayes.inference.quadrature.turns import Turns, specialized_density
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 

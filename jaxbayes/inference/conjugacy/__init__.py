@@ -1,0 +1,1 @@
+"""The distributions and steps under `jb.conjugate`."""

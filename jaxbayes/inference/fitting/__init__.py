@@ -1,0 +1,1 @@
+"""Finding a mode: the search, its curvature, its verdict, and the two public fits."""

@@ -1,0 +1,1 @@
+"""Posteriors held as draws: the chains, `sample`, and reweighting."""

@@ -1,0 +1,1 @@
+"""Checks that every posterior shares: its tails, other peaks, and rounding."""

@@ -1,0 +1,1 @@
+"""Posteriors held as marginal densities: `integrate`, and the rules under it."""
