@@ -1,4 +1,4 @@
-"""Render the figures of the manual's page on pictures: `python docs/figures/make.py`."""
+"""Render the figures of the README and the page on pictures: `python docs/figures/make.py`."""
 
 import io
 import pathlib
@@ -10,11 +10,11 @@ from PIL import Image
 FOLDER = pathlib.Path(__file__).parent
 
 
-def main():
+def render(path):
     """Run the page's code, and save what each block draws under the name of the image after it."""
-    page, names = (FOLDER.parent / "pictures.md").read_text(), {}
+    page, names = path.read_text(), {}
     blocks = re.findall(
-        r"```python\n(.*?)```\s*(?:!\[[^\]]*\]\(figures/([\w-]+\.png)\))?", page, re.S
+        r"```python\n(.*?)```\s*(?:!\[[^\]]*\]\((?:docs/)?figures/([\w-]+\.png)\))?", page, re.S
     )
     for code, image in blocks:
         exec(code, names)
@@ -26,4 +26,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    render(FOLDER.parents[1] / "README.md")
+    render(FOLDER.parent / "pictures.md")

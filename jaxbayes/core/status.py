@@ -145,7 +145,8 @@ def report(findings: Sequence[Finding]) -> None:
     for place, finding in enumerate(found):
         if finding.fatal:
             # Lost precision that was noticed earlier is the likelier cause, so it is named too.
-            causes = [f for f in found[:place] if f.status == Status.INACCURATE][:1] + [finding]
+            rounding = [f for f in found[:place] if f.status == Status.INACCURATE]
+            causes = [*rounding[:1], finding]
             message = " ".join(cause.describe() for cause in causes)
             raise InferenceError(message, causes[0].status | finding.status)
     for finding in found:

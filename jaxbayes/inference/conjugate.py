@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxbayes.inference import update_steps as steps
+from jaxbayes.inference.conjugacy import update_steps as steps
 from jaxbayes.inference.conjugacy.update_steps import (
     coarse,
     improper,

@@ -36,7 +36,7 @@ def _whiten(d: Any, t: Any, varies: Any) -> list[Term]:
     a, b = _standard(base, d.lower, -np.inf), _standard(base, d.upper, np.inf)
     inside = jnp.where(a > 0, ndtr(-a) - ndtr(-b), ndtr(b) - ndtr(a))
     # Between the limits the scores are z and z² - 1. At a limit they are its hazard times (1, z).
-    first, cross, second = inside, 0.0, 2 * inside
+    first, cross, second = inside, 0 * inside, 2 * inside
     for z, sign in [(a, 1), (b, -1)]:
         density = sign * norm.pdf(z)
         atom = density * divide(density, ndtr(sign * z))

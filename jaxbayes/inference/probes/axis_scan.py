@@ -183,15 +183,16 @@ def improper_findings(problem: Problem, axes: Axes, tails: Tails) -> list[Findin
     cause = "The posterior is improper: its integral diverges as $names goes to $limit"
     cure = "Give it a bound there, or a prior that falls faster; or add data that constrain it."
     remote = "though so far below the peak that any sensible bound would give this same result"
-    faults, doubts = [], []
+    faults, doubts, labels = [], [], problem.layout.labels
     for side, limit in enumerate([axes.lower, axes.upper]):
-        found, details = (
-            endless[:, side] & suspect,
-            {"labels": problem.layout.labels, "limit": limit},
-        )
+        found = endless[:, side] & suspect
         matters = found & (tails.level[:, side] > -_NEGLIGIBLE)
-        faults.append(fault(Status.IMPROPER, matters, f"{cause}. {cure}", **details))
-        doubts.append(doubt(Status.IMPROPER, found, f"{cause}, {remote}. {cure}", **details))
+        faults.append(
+            fault(Status.IMPROPER, matters, f"{cause}. {cure}", labels=labels, limit=limit)
+        )
+        doubts.append(
+            doubt(Status.IMPROPER, found, f"{cause}, {remote}. {cure}", labels=labels, limit=limit)
+        )
     return faults + doubts
 
 
