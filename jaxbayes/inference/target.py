@@ -14,7 +14,7 @@ from jaxbayes.core.precision import is_eager, xp
 from jaxbayes.core.products import with_quick_products
 from jaxbayes.core.programs import hoist
 from jaxbayes.core.status import Finding, Status, fault, report
-from jaxbayes.inference.fitting.search import Peak
+from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates

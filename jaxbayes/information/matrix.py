@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -142,6 +143,7 @@ def labelled(
     matrix: Array, factor: Array | None, error: Array, point: Array, layout: Layout, status: Any = 0
 ) -> Fisher:
     """Make a `Fisher`, and mark it if it is singular."""
+    chex.assert_shape([matrix, error], (layout.size, layout.size))
     root = None if factor is None else linalg.triangular(stop_gradient(factor))
     result = Fisher(matrix, error, jnp.int32(0), point, root, layout.labels, layout)
     singular = jnp.any(linalg.dependent_rows(_root(result))) * Status.SINGULAR.value

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -240,6 +241,7 @@ class Layout:
         return {s.name: vector[end - s.size : end] for s, end in zip(self.slots, ends, strict=True)}
 
     def unflatten(self, theta: Array) -> dict[str, Array]:
+        chex.assert_shape(theta, (self.size,))  # Slices of another length would pass in silence.
         parts = self.split(theta)
         return {slot.name: slot.build(parts[slot.name]) for slot in self.slots}
 

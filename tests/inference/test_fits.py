@@ -1,6 +1,7 @@
 import pickle
 import warnings
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -397,3 +398,17 @@ def test_many_entries_in_a_box_against_bounded_least_squares(seed):
     assert_allclose(fit.params["b"], exact.x, atol=1e-8)
     assert list(fit.at_bound["b"]) == list(exact.active_mask != 0)
     assert_allclose(fit.std["b"], 0.1 * np.diag(np.linalg.inv(x.T @ x)) ** 0.5, rtol=1e-6)
+
+
+def test_a_model_passes_through_jit_with_one_trace_and_a_float32_start_may_be_far_off():
+    @jax.jit
+    @chex.assert_max_traces(1)
+    def fit(model, data):
+        return jb.fit_map(model, data).params
+
+    for start, lower in [(1.0, 0.0), (5e-13, 1e-15)]:
+        model = jb.Model(
+            normal, {"mu": jb.Param(start, lower=lower), "sigma": positive(start)}, FLAT
+        )
+        expected = {"mu": 1e-13 * (Y + 5).mean(), "sigma": 1e-13 * Y.std()}
+        chex.assert_trees_all_close(fit(model, 1e-13 * (Y + 5)), expected, rtol=1e-3)

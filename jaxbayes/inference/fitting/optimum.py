@@ -11,7 +11,7 @@ from jaxbayes.core import linalg
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.precision import epsilon, is_eager, xp
-from jaxbayes.inference.fitting.search import Peak
+from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 

@@ -8,7 +8,8 @@ from jax import Array
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.control import choose, constant, fetch, while_loop
 from jaxbayes.core.precision import epsilon, xp
-from jaxbayes.inference.fitting.search import Peak, searcher, unexplored
+from jaxbayes.inference.fitting.rounds import Peak, unexplored
+from jaxbayes.inference.fitting.search import searcher
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 

@@ -11,7 +11,7 @@ from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.inference.fitting.optimum import Optimum
-from jaxbayes.inference.fitting.search import Peak
+from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Flat, PowerLaw
 from jaxbayes.modeling.problem import Problem

@@ -17,7 +17,7 @@ from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.progress import progress_bar
 from jaxbayes.core.status import Finding, Status, doubt, report
 from jaxbayes.inference.fitting.peaks import centre_on, find_peak
-from jaxbayes.inference.fitting.search import unexplored
+from jaxbayes.inference.fitting.rounds import unexplored
 from jaxbayes.inference.nuts.chains import STATS, Sampler, Tuning, run_chains
 from jaxbayes.inference.posterior import Posterior, Source, result_type
 from jaxbayes.inference.probes import axis_scan

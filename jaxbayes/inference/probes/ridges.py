@@ -15,7 +15,8 @@ from jaxbayes.core.control import choose, cond, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt
 from jaxbayes.inference.fitting.peaks import ROUGH
-from jaxbayes.inference.fitting.search import Peak, searcher, unexplored
+from jaxbayes.inference.fitting.rounds import Peak, unexplored
+from jaxbayes.inference.fitting.search import searcher
 from jaxbayes.inference.probes.axis_scan import Scan, Tails, deepest, heavier, tail_offsets
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Distribution

@@ -10,7 +10,7 @@ from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import float_type, xp
 from jaxbayes.core.status import Finding, Status, doubt
-from jaxbayes.inference.fitting.search import Peak
+from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 

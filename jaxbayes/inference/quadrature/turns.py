@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,6 +60,7 @@ def log_density_at(
 ) -> Array:
     """A `slabs.Density`, in the turn of entry `index`. The inner entries follow it cyclically."""
     problem, here = fixed
+    chex.assert_equal_shape_prefix([outer, *inner], 1)
     size, u = 1 + len(inner), [outer.reshape(-1, *[1] * len(inner)), *inner]
     axes = [entry_of(here.axes, (index + k) % size) for k in range(size)]
     log_jacobian = sum(axis.log_slope(x) for axis, x in zip(axes, u, strict=True))
