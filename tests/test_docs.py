@@ -23,11 +23,7 @@ PEERS = {"arviz", "arviz_stats", "astropy", "blackjax", "getdist", "pandas", "xa
 
 
 def public_objects():
-    objects = {
-        name: value
-        for name, value in vars(jb).items()
-        if not name.startswith("_") and callable(value)
-    }
+    objects = {name: getattr(jb, name) for name in jb.__all__ if callable(getattr(jb, name))}
     for name in ("checks", "conjugate", "plot", "priors"):
         module = getattr(jb, name)
         objects |= {f"{name}.{member}": getattr(module, member) for member in module.__all__}

@@ -57,7 +57,7 @@ def settings():
     return dict(jax.config.values), numpyro.distributions.Distribution._validate_args
 
 before = settings()
-import jaxbayes
+from jaxbayes import *
 assert settings() == before
 assert threading.active_count() == 1 and not xla_bridge.backends_are_initialized()
 assert not {"matplotlib", "pandas", "xarray", "scipy.stats"} & set(sys.modules)
@@ -103,3 +103,13 @@ def test_too_many_parameters_are_refused_before_any_matrix_is_formed(call):
     model = jb.Model(likelihood, params, jb.priors.flat())
     with pytest.raises(ValueError, match="limited to 5,000"):
         jb.fisher(likelihood, params) if call == "fisher" else getattr(jb, call)(model, data)
+
+
+def test_a_first_use_inside_jit_loads_what_it_needs():
+    script = """
+import jax, jaxbayes as jb, numpyro.distributions as dist
+def information(x):
+    return jb.fisher(lambda rate: dist.Poisson(rate), {"rate": x}).matrix[0, 0]
+assert jax.jit(information)(4.0) == 0.25 and information(4.0).dtype == "float64"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

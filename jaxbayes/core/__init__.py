@@ -2,5 +2,6 @@
 
 from jaxbayes.core.rows.batching import batch
 from jaxbayes.core.rows.frames import to_frame
+from jaxbayes.core.status import InferenceError, InferenceWarning, Status
 
-__all__ = ["batch", "to_frame"]
+__all__ = ["InferenceError", "InferenceWarning", "Status", "batch", "to_frame"]

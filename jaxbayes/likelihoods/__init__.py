@@ -2,6 +2,7 @@
 
 from jaxbayes.likelihoods.censoring import censored
 from jaxbayes.likelihoods.densities import density
+from jaxbayes.likelihoods.parameters import Param
 from jaxbayes.likelihoods.processes import poisson_process
 
-__all__ = ["censored", "density", "poisson_process"]
+__all__ = ["Param", "censored", "density", "poisson_process"]
