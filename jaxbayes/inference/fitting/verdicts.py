@@ -26,10 +26,10 @@ def fit_findings(
     slots = problem.layout.slots
     what = "posterior" if problem.priors else "likelihood"
     loose = free & start.axes.has_bound & (sigma > 30)
-    heading, unseen = cond(
+    heading, unseen, landed = cond(
         ~top.regular | xp.any(loose | ~free),
         lambda: fetch(_diagnose(problem, start, mode, optimum, free, loose)),
-        lambda: (0 * sigma, xp.zeros_like(free)),
+        lambda: (0 * sigma, xp.zeros_like(free), np.False_),
     )
     # At a kink the gradient doesn't vanish, but its mean over a sigma nearly does.
     found = top.stationary | mode.finished & ~mode.walled & (mode.smoothed < 1.5)
@@ -48,7 +48,7 @@ def fit_findings(
         ),
         fault(
             Status.SINGULAR,
-            unseen & xp.all(free & (heading == 0)),
+            unseen & ~landed & xp.all(heading == 0),
             f"The {what} has no single maximum: the data can't see some combination of $names. "
             "Fix one of them, give it a proper prior, or write the model in the combination that "
             "matters. If the model is sound, it may change in steps that have no gradient, or the "
@@ -88,8 +88,8 @@ def fit_findings(
 @jax.jit
 def _diagnose(
     problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
-) -> tuple[Array, Array]:
-    """The direction in which each entry runs to infinity, if any, and the entries of a ridge."""
+) -> tuple[Array, Array, Array]:
+    """Each entry's way to infinity (or 0), the unseen entries, and if the mode is on a bound."""
     axes, basis, slots = start.axes.at(mode.anchor), optimum.basis, problem.layout.slots
     inverse = linalg.invert_triangular(basis)
     # Look both ways along the path that the search came by, within the directions that have no
@@ -119,7 +119,10 @@ def _diagnose(
     weak_entries = np.repeat([weak.get(s.name, True) for s in slots], [s.size for s in slots])
     suspect = ~optimum.top.regular | jnp.any(loose) | weak_entries
     idle = _has_no_effect(problem, start, optimum.entries, mode.anchor, free)
-    return heading, idle & suspect | free & wide
+    # A search may slide along a ridge, such as a b = 1, to a bound that the ridge never meets.
+    on, near = (problem.log_likelihood(start.values(x)) for x in (optimum.entries, mode.anchor))
+    landed = ~jnp.all(free) & ~(jnp.isfinite(on) & (on < near - 1))
+    return heading, idle & suspect | free & wide | ~free & ~landed, landed
 
 
 def _has_no_effect(
@@ -140,7 +143,8 @@ def _has_no_effect(
     jacobian = jnp.where(jnp.isfinite(exact), exact, near).T
     jacobian = jnp.where(free[:, None] & jnp.isfinite(jacobian), jacobian, 0)
     jacobian /= linalg.row_scales(jacobian)[:, None]
-    # On a bound a derivative may vanish by itself, so such an entry is moved back to its start.
+    # On a bound a derivative may vanish by itself, so each entry is moved back to its start too.
     moved = jnp.where(jnp.eye(len(free), dtype=bool), start.axes.anchor, entries)
     unmoved = map_rows(lambda x: jnp.all(numbers(x) == numbers(entries)), moved)
-    return jnp.where(free, linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T)), unmoved)
+    unmoved &= entries != start.axes.anchor
+    return unmoved | free & linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T))
