@@ -179,7 +179,7 @@ def test_an_interrupt_starts_no_further_chunk(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         jb.batch(lambda x: jax.debug.callback(record, x), np.arange(100_000), chunk_size=4)
     assert 40 in seen
-    assert len(seen) < 100 + 8 * chunks._cores()
+    assert len(seen) < 100 + 8 * chunks.cores()
     assert not [thread for thread in threading.enumerate() if "jaxbayes-batch" in thread.name]
 
 
@@ -205,7 +205,7 @@ def test_a_million_rows_need_little_more_than_their_results():
     finally:
         tracemalloc.stop()
     np.testing.assert_array_equal(total, 2 * np.arange(1e6))
-    assert peak < 2 * total.nbytes + 2 * chunks.BUFFER_BYTES * chunks._cores()
+    assert peak < 2 * total.nbytes + 2 * chunks.BUFFER_BYTES * chunks.cores()
 
 
 def test_an_accelerators_chunk_fits_its_memory(monkeypatch):
