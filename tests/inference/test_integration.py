@@ -297,3 +297,15 @@ def test_float32_beside_an_upper_bound_is_right_or_flagged():
         jb.integrate(model, 999_997, dtype=jnp.float32)
     median = jb.integrate(model, 3, dtype=jnp.float32).median()["p"]
     assert_allclose(median, stats.beta(3.5, 999_997.5).median(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 6])
+def test_a_funnel_in_three_entries(seed):
+    x = np.arange(6.0)
+    y = 1 + 2 * x + np.random.default_rng(seed).normal(size=6)
+    prior = {("a", "b"): FLAT, "s": jb.priors.log_uniform()}
+    model = jb.Model(
+        lambda a, b, s: dist.Normal(a + b * x, s), {"a": 0, "b": 1, "s": positive()}, prior
+    )
+    fit = stats.linregress(x, y)
+    assert_allclose(jb.integrate(model, y).std()["b"], 2**0.5 * fit.stderr, rtol=1e-4)

@@ -179,7 +179,7 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         *axis_scan.improper_findings(problem, here.axes, tails),
         fault(
             Status.INACCURATE,
-            ~(xp.isfinite(log_masses) & (error < 10)),
+            ~(xp.isfinite(log_masses) & (turns.error[:, 0] < 10)),
             "The quadrature failed. The posterior may be improper, as where a scale can shrink "
             "to 0 about equal data, or the start may be too far from its mass.",
         ),

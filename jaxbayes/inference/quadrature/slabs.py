@@ -17,7 +17,7 @@ from jaxbayes.core.precision import Array, epsilon, float_type, xp
 NODES = {0: 1, 1: 32, 2: 26}
 """Nodes along each axis of a slab, by its dimension. Each level doubles them."""
 MOST_LEVELS = {0: 0, 1: 6, 2: 2}
-_MOST_MOVES = 24
+_MOST_MOVES = 23
 
 Density = Callable[[Array, list[Array]], Array]
 """From each slab's outer `u`, and the inner ones on a grid, to log-densities (-inf for NaN)."""
@@ -113,6 +113,10 @@ def integrate(
         hope = xp.minimum(value + gain + worth + bonus, 0)
         matters = xp.minimum(value + worth + bonus * (slabs.level < 2), 0)
         poor = xp.log(error) + matters > np.log(tolerance)
+        if slabs.dimension > 1:
+            lost = (error > 0.1) & (moves % 6 == 5) & xp.any(error < 0.01)
+            moved, astray = _beside_resolved(slabs, moved, guess, error, lost), astray | lost
+            hope = xp.where(lost & (hope > -200), 0, hope)
         move = astray & (error > 0.01) & (hope > -20) & (moves < _MOST_MOVES)
         deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
         following = slabs._replace(
@@ -127,6 +131,18 @@ def integrate(
         lambda s: s[2], attempt, (guess, 0, np.True_, worth, worth)
     )
     return value, error, slabs
+
+
+def _beside_resolved(slabs: Slabs, moved: Slabs, guess: Slabs, error: Array, lost: Array) -> Slabs:
+    """`moved`, where a slab that is `lost` in a funnel starts again like the nearest resolved one."""
+    apart = xp.abs(slabs.outer[:, None] - slabs.outer)
+    nearest = xp.argmin(xp.where(error < 0.01, apart, np.inf), 1)
+    centre = guess.centre + (slabs.centre - guess.centre)[:, nearest]
+    return moved._replace(
+        centre=xp.where(lost, centre, moved.centre),
+        frame=xp.where(lost, slabs.frame[..., nearest], moved.frame),
+        log_volume=xp.where(lost, slabs.log_volume[nearest], moved.log_volume),
+    )
 
 
 def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
@@ -221,6 +237,14 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
         area = (z[0][inner[0] + 1] - z[0][inner[0] - 1]) * (z[1][inner[1] + 1] - z[1][inner[1] - 1])
         rho = xp.clip(
             xp.nan_to_num(twist / area * widths[0] * widths[1], posinf=0, neginf=0), -0.98, 0.98
+        )
+        # Far from the peak the cross term is meaningless, and shearing by it loses the slab.
+        rho = rho * (
+            sum(
+                (xp.abs(s) > 4) | (xp.abs(xp.log(w)) > 1.5)
+                for s, w in zip(steps, widths, strict=True)
+            )
+            == 0
         )
         columns[0] = (columns[0] + rho * columns[1]) / xp.sqrt(1 - rho**2)
         change, astray = change - xp.log1p(-(rho**2)) / 2, astray | (xp.abs(rho) > 0.4)

@@ -24,7 +24,8 @@ from jaxbayes.inference.quadrature.slabs import Slabs
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
-_FOLDS = 20
+_FOLDS = {0: 20, 1: 14, 2: 11}
+"""How many e-folds towards infinity a marginal is followed, by the dimension of its slabs."""
 _CORE = 1.8
 """The two first panels reach this far in t, which is six sigma."""
 _DERIVATIVE_LEVEL = {0: 0, 1: 2, 2: 1}
@@ -98,7 +99,9 @@ def take_turns(
     density, dimension = specialized_density((problem, here)), size - 1
     sigma, capacity = linalg.row_norms(frame), 32 if dimension else 64
     # Far towards infinity a user's formulas are mostly rounding, and a tail is a power law anyway.
-    enough = xp.maximum(_FOLDS, xp.where(axes.has_bound, 3 * sigma * (1 + sigma), 0))[:, None]
+    enough = xp.maximum(_FOLDS[dimension], xp.where(axes.has_bound, 3 * sigma * (1 + sigma), 0))[
+        :, None
+    ]
     endless = xp.isinf(xp.stack([axes.lower, axes.upper], 1))
     reach = xp.where(endless, xp.minimum(deepest(axes), enough), deepest(axes))
     bumps, bumpy = scanned.bumps()
@@ -188,7 +191,9 @@ def _ordered(found: panels.Panels, width: Array, limits: Array) -> Turns:
     used, ends, sampled = jax.tree.map(lambda x: x[order], (used, found.ends, found.sampled))
     last = xp.max(xp.where(used, ends[:, 1], -np.inf))
     values = xp.where(used[:, None], sum(panels.levelled(sampled.values)), -np.inf)
-    open_ended = xp.stack([-ends[0, 0], last]) > limits * (1 - 1e-5)
+    # Slabs that were never resolved say nothing about a tail.
+    rim_errors = xp.max(sampled.errors[xp.stack([0 * used.sum(), used.sum() - 1])], 1)
+    open_ended = (xp.stack([-ends[0, 0], last]) > limits * (1 - 1e-5)) & (rim_errors < 0.1)
     return Turns(
         width, xp.where(used[:, None], ends, last), values, error, open_ended, sampled.extra
     )
