@@ -134,7 +134,7 @@ def integrate(
 
 
 def _beside_resolved(slabs: Slabs, moved: Slabs, guess: Slabs, error: Array, lost: Array) -> Slabs:
-    """`moved`, where a slab that is `lost` in a funnel starts again like the nearest resolved one."""
+    """`moved`, where a slab `lost` in a funnel starts again like the nearest resolved one."""
     apart = xp.abs(slabs.outer[:, None] - slabs.outer)
     nearest = xp.argmin(xp.where(error < 0.01, apart, np.inf), 1)
     centre = guess.centre + (slabs.centre - guess.centre)[:, nearest]
