@@ -26,10 +26,10 @@ def fit_findings(
     slots = problem.layout.slots
     what = "posterior" if problem.priors else "likelihood"
     loose = free & start.axes.has_bound & (sigma > 30)
-    heading, unseen, landed = cond(
+    heading, unseen, landed, coarse = cond(
         ~top.regular | xp.any(loose | ~free),
         lambda: fetch(_diagnose(problem, start, mode, optimum, free, loose)),
-        lambda: (0 * sigma, xp.zeros_like(free), np.False_),
+        lambda: (0 * sigma, xp.zeros_like(free), np.False_, xp.zeros_like(free)),
     )
     # At a kink the gradient doesn't vanish, but its mean over a sigma nearly does.
     found = top.stationary | mode.finished & ~mode.walled & (mode.smoothed < 1.5)
@@ -37,6 +37,13 @@ def fit_findings(
     structured = np.repeat([s.name in start.structures for s in slots], [s.size for s in slots])
     worst = xp.arange(len(free)) == xp.argmax(xp.abs(mode.newton) / sigma)
     return [
+        doubt(
+            Status.INACCURATE,
+            coarse,
+            "Floats near $names are spaced wider than a tenth of its uncertainty. Use x64, or "
+            "subtract an offset such as an epoch.",
+            labels=labels,
+        ),
         fault(
             Status.NOT_CONVERGED,
             (heading != 0) & ~structured,
@@ -88,8 +95,8 @@ def fit_findings(
 @jax.jit
 def _diagnose(
     problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
-) -> tuple[Array, Array, Array]:
-    """Each entry's way to infinity (or 0), the unseen entries, and if the mode is on a bound."""
+) -> tuple[Array, Array, Array, Array]:
+    """Each entry's way to infinity, the unseen ones, if on a bound, and the coarse ones."""
     axes, basis, slots = start.axes.at(mode.anchor), optimum.basis, problem.layout.slots
     inverse = linalg.invert_triangular(basis)
     # Look both ways along the path that the search came by, within the directions that have no
@@ -118,19 +125,31 @@ def _diagnose(
     weak = {k: isinstance(p, Flat | PowerLaw) for p, scope in problem.terms() for k in scope.names}
     weak_entries = np.repeat([weak.get(s.name, True) for s in slots], [s.size for s in slots])
     suspect = ~optimum.top.regular | jnp.any(loose) | weak_entries
-    idle = _has_no_effect(problem, start, optimum.entries, mode.anchor, free)
+    idle, inert = _has_no_effect(problem, start, optimum.entries, mode.anchor, free)
     # A search may slide along a ridge, such as a b = 1, to a bound that the ridge never meets.
     on, near = (problem.log_likelihood(start.values(x)) for x in (optimum.entries, mode.anchor))
     landed = ~jnp.all(free) & ~(jnp.isfinite(on) & (on < near - 1))
-    return heading, idle & suspect | free & wide | ~free & ~landed, landed
+    unseen = idle & suspect | free & wide | ~free & ~landed
+    return jnp.where(inert, 0, heading), unseen, landed, _too_coarse(problem, start)
+
+
+def _too_coarse(problem: Problem, start: Coordinates) -> Array:
+    """Which entries bend the likelihood within one float of the start. A lost search can't tell."""
+    anchor = start.axes.anchor
+    steps = jnp.diag(jnp.spacing(anchor))
+    points = anchor + jnp.concatenate([0 * steps[:1], steps, -steps])
+    heights = map_rows(lambda x: problem.log_likelihood(start.values(x)), points)
+    bend = jnp.abs(heights[1:].reshape(2, -1).sum(0) - 2 * heights[0])
+    return jnp.isfinite(bend) & (bend > 0.01 + 100 * epsilon() * jnp.abs(heights[0]))
 
 
 def _has_no_effect(
     problem: Problem, start: Coordinates, entries: Array, nearby: Array, free: Array
-) -> Array:
+) -> tuple[Array, Array]:
     """Which entries take part in a combination that leaves every distribution as it is.
 
-    Where a derivative doesn't exist on a bound, that at the point `nearby` stands in.
+    Also which have no effect by themselves. Where a derivative doesn't exist on a bound, that at
+    the point `nearby` stands in.
     """
     assert problem.likelihood is not None
     blocks = problem.likelihood.blocks
@@ -147,4 +166,5 @@ def _has_no_effect(
     moved = jnp.where(jnp.eye(len(free), dtype=bool), start.axes.anchor, entries)
     unmoved = map_rows(lambda x: jnp.all(numbers(x) == numbers(entries)), moved)
     unmoved &= entries != start.axes.anchor
-    return unmoved | free & linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T))
+    dependent = linalg.dependent_rows(jacobian / linalg.row_scales(jacobian.T))
+    return unmoved | free & dependent, unmoved
