@@ -109,7 +109,7 @@ def integrate(
     def attempt(state: Any) -> Any:
         slabs, moves, *_ = state
         value, error, values, z = _sum(density, slabs)
-        moved, astray, gain = _recentred(slabs, values, z)
+        moved, astray, gain, seen = _recentred(slabs, values, z)
         hope = xp.minimum(value + gain + worth + bonus, 0)
         matters = xp.minimum(value + worth + bonus * (slabs.level < 2), 0)
         poor = xp.log(error) + matters > np.log(tolerance)
@@ -117,7 +117,7 @@ def integrate(
             lost = (error > 0.1) & (moves % 6 == 5) & xp.any(error < 0.01)
             moved, astray = _beside_resolved(slabs, moved, guess, error, lost), astray | lost
             hope = xp.where(lost & (hope > -200), 0, hope)
-        move = astray & (error > 0.01) & (hope > -20) & (moves < _MOST_MOVES)
+        move = astray & (error > 0.01) & xp.where(seen, poor, hope > -20) & (moves < _MOST_MOVES)
         deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
         following = slabs._replace(
             centre=xp.where(move, moved.centre, slabs.centre),
@@ -185,7 +185,7 @@ def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
     return top + xp.log(sums[0]) + slabs.log_volume, error, values, z
 
 
-def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Array, Array]:
+def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Array, Array, Array]:
     """Slabs fitted to the parabola at their best node, which of them move much, and the gain."""
     dimension, size = slabs.dimension, len(z[0])
     flat = values.reshape(len(values), -1)
@@ -201,7 +201,14 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
         return xp.take_along_axis(flat, place[:, None], 1)[:, 0] - top
 
     centre, steps, widths, gain = near(*[0] * dimension), [], [], 0 * top
+    high = values > top.reshape(-1, *[1] * dimension) - 2
+    seen = True
     for axis, (nodes, index) in enumerate(zip(z, inner, strict=True)):
+        place = along(np.arange(size, dtype=np.int32), axis, dimension)
+        first = xp.where(high, place, size - 1).reshape(len(high), -1).min(1)
+        last = xp.where(high, place, 0).reshape(len(high), -1).max(1)
+        broad = (last - first >= 2) & (first > 0) & (last < size - 1)
+        seen &= broad
         unit = np.eye(dimension, dtype=int)[axis]
         sides = near(*-unit), near(*unit)
         left, right = nodes[index] - nodes[index - 1], nodes[index + 1] - nodes[index]
@@ -215,6 +222,9 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
         rim = exact[axis] != index
         step = xp.where(curved & ~rim, nodes[index] + slope / bend, nodes[exact[axis]])
         width = xp.where(curved, bend**-0.5, 1e3 * xp.maximum(left, right))
+        plateau = broad & (width > (nodes[last] - nodes[first]) / 2)
+        step = xp.where(plateau, (nodes[last] + nodes[first]) / 2, step)
+        width = xp.where(plateau, (nodes[last] - nodes[first]) / 4, width)
         # An edge of the support is no curvature.
         walled = xp.isinf(sides[0]) != xp.isinf(sides[1])
         steps.append(xp.where(walled, xp.where(xp.abs(step) > 4, step, 0), step))
@@ -251,4 +261,4 @@ def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Arra
     centre = slabs.centre + sum(slabs.frame[:, axis] * step for axis, step in enumerate(steps))
     moved = Slabs(slabs.outer, centre, xp.stack(columns, 1), slabs.log_volume + change, slabs.level)
     sound = xp.isfinite(top) & xp.isfinite(centre).all(0) & xp.isfinite(change)
-    return moved, astray & sound, xp.nan_to_num(gain)
+    return moved, astray & sound, xp.nan_to_num(gain), seen
