@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import is_eager
-from jaxbayes.core.programs import hoist
+from jaxbayes.core.streamlining import hoist
 
 T = TypeVar("T")
 

@@ -1,33 +1,13 @@
 """Read and rearrange the program that JAX traces from a function."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
-from jax.scipy import special
-
-from jaxbayes.core.linalg import divide
-
-_ELEMENTWISE = frozenset(
-    "abs acos acosh add and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp "  # noqa: SIM905
-    "convert_element_type cos cosh digamma div eq erf erfc exp exp2 expm1 floor ge gt igamma "
-    "igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow "
-    "rem round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh".split()
-)
-# These carry their own derivatives, which are traced for one shape.
-_LIBRARY: dict[str, Callable[..., Any]] = {
-    "logaddexp": jnp.logaddexp,
-    "_logaddexp": jnp.logaddexp,
-    "relu": jax.nn.relu,
-    "xlogy": special.xlogy,
-    "xlog1py": special.xlog1py,
-    "log_ndtr": special.log_ndtr,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +19,17 @@ class Flat:
     eqns: list[Any]
     constants: dict[Any, Any]
     debug_info: Any
+    tree: Any
+
+    def __call__(self, argument: Any) -> Any:
+        results = self.evaluate(self.outputs, *jax.tree.leaves(argument))
+        return jax.tree.unflatten(self.tree, results)
 
     def evaluate(self, atoms: list[Any], *arguments: Any) -> list[Any]:
         """The values of some of the program's variables."""
         info = self.debug_info._replace(arg_names=None, result_paths=None)
-        inputs, eqns = self.inputs[: len(arguments)], _needed(self.eqns, atoms)
+        inputs = self.inputs[: len(arguments)]
+        eqns = _needed(self.eqns, atoms, effects=atoms is self.outputs)
         jaxpr = core.Jaxpr(list(self.constants), inputs, atoms, eqns, debug_info=info)
         return jax.core.eval_jaxpr(jaxpr, list(self.constants.values()), *arguments)
 
@@ -58,7 +44,7 @@ class Flat:
 
 def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool]) -> Flat:
     """Trace `fn`, and open each call for which `opens(equation)` holds."""
-    closed = jax.make_jaxpr(lambda x: fn(x))(argument)
+    closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(argument)
     # While JAX's own copy of a NumPy array lives, JAX reuses it in either precision.
     values = (np.array(x) if isinstance(x, np.ndarray) else x for x in closed.consts)
     constants = dict(zip(closed.jaxpr.constvars, values, strict=True))
@@ -83,7 +69,28 @@ def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool
 
     inputs = list(closed.jaxpr.invars)
     outputs = inline(closed.jaxpr, inputs)
-    return Flat(inputs, outputs, _needed(eqns, outputs), constants, closed.jaxpr.debug_info)
+    eqns, tree = _needed(eqns, outputs, effects=True), jax.tree.structure(shapes)
+    return Flat(inputs, outputs, eqns, constants, closed.jaxpr.debug_info, tree)
+
+
+def is_call(eqn: Any) -> bool:
+    """Whether an equation is a plain call, which can be opened with no change to derivatives."""
+    return bool(eqn.primitive.name == "jit")
+
+
+def reached_from(eqns: Sequence[Any], sources: Sequence[Any]) -> set[Any]:
+    """The variables that depend on `sources`."""
+    reached = set(sources)
+    for eqn in eqns:
+        if any(isinstance(atom, core.Var) and atom in reached for atom in eqn.invars):
+            reached.update(eqn.outvars)
+    return reached
+
+
+def primitives_in(eqns: Sequence[Any]) -> set[str]:
+    """The names of the equations' primitives, and of those in their loops and calls."""
+    inner = (primitives_in(j.eqns) for eqn in eqns for j in core.jaxprs_in_params(eqn.params))
+    return {eqn.primitive.name for eqn in eqns}.union(*inner)
 
 
 def name_of(eqn: Any) -> str:
@@ -93,55 +100,31 @@ def name_of(eqn: Any) -> str:
     return str(eqn.params.get("name", eqn.primitive.name))
 
 
-def _needed(eqns: list[Any], outputs: list[Any]) -> list[Any]:
+def peak_bytes(jaxpr: Any) -> int:
+    """The most memory that a program's intermediate values hold at once, before any fusion."""
+    made = {var for eqn in jaxpr.eqns for var in eqn.outvars}
+
+    def among_made(atoms: Any) -> set[Any]:
+        return {atom for atom in atoms if isinstance(atom, core.Var) and atom in made}
+
+    live, peak = among_made(jaxpr.outvars), 0
+    for eqn in reversed(jaxpr.eqns):
+        live |= among_made([*eqn.invars, *eqn.outvars])
+        inside = max(map(peak_bytes, core.jaxprs_in_params(eqn.params)), default=0)
+        peak = max(peak, inside + sum(map(bytes_of, live)))
+        live -= set(eqn.outvars)
+    return peak
+
+
+def bytes_of(var: Any) -> int:
+    aval = var.aval  # A token has no type, and takes no memory.
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
+
+
+def _needed(eqns: list[Any], outputs: list[Any], *, effects: bool) -> list[Any]:
     wanted, kept = set(map(id, outputs)), []
     for eqn in reversed(eqns):
-        if not wanted.isdisjoint(map(id, eqn.outvars)):
+        if (effects and eqn.effects) or not wanted.isdisjoint(map(id, eqn.outvars)):
             wanted.update(map(id, eqn.invars))
             kept.append(eqn)
     return kept[::-1]
-
-
-def separate(fn: Callable[[Any], Any], x: Any) -> tuple[Callable[..., Any], list[Any]] | None:
-    """Write `fn(x)` as a function of scalars, `g(x, *operands)`, mapped over arrays.
-
-    Returns None unless every step that depends on x is known to act on each element alone.
-    """
-    flat = flatten(fn, x, lambda eqn: eqn.primitive.name == "jit")
-    steps: list[tuple[Any, Callable[..., Any]]] = []
-    for eqn in flat.reached():
-        if eqn.primitive.name in _ELEMENTWISE:
-            steps.append((eqn, functools.partial(eqn.primitive.bind, **eqn.params)))
-        elif eqn.primitive.name == "custom_jvp_call" and name_of(eqn) in _LIBRARY:
-            steps.append((eqn, _LIBRARY[name_of(eqn)]))
-        else:
-            return None
-    varying = {id(var) for var in (*flat.inputs, *(eqn.outvars[0] for eqn, _ in steps))}
-    used = [*(atom for eqn, _ in steps for atom in eqn.invars), *flat.outputs]
-    fixed = {id(a): a for a in used if id(a) not in varying and not isinstance(a, core.Literal)}
-
-    def scalar(*arguments: Any) -> Any:
-        values = dict(zip([id(flat.inputs[0]), *fixed], arguments, strict=True))
-        for eqn, step in steps:
-            inputs = (a.val if isinstance(a, core.Literal) else values[id(a)] for a in eqn.invars)
-            values[id(eqn.outvars[0])] = step(*inputs)
-        return values[id(flat.outputs[0])]
-
-    return scalar, flat.evaluate(list(fixed.values()))
-
-
-def with_safe_division(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn`, with `divide` for each of its divisions, so that its derivatives fit in float32."""
-
-    def swap(eqn: Any) -> Any:
-        if eqn.primitive.name != "div" or eqn.outvars[0].aval.dtype.kind != "f":
-            return eqn
-        (call,) = jax.make_jaxpr(divide)(*(atom.aval for atom in eqn.invars)).jaxpr.eqns
-        return eqn.replace(primitive=call.primitive, params=call.params)
-
-    def safe(*arguments: Any) -> Any:
-        flat = flatten(lambda x: fn(*x), arguments, lambda _: False)
-        flat = dataclasses.replace(flat, eqns=[*map(swap, flat.eqns)])
-        return flat.evaluate(flat.outputs, *arguments)[0]
-
-    return safe

@@ -5,6 +5,7 @@ half as many digits as working on the matrix does.
 """
 
 import functools
+import math
 import operator
 
 import jax
@@ -63,8 +64,12 @@ def triangular(factor: Array) -> Array:
         cos, sin = xp.where(length > 0, a, 1), b
         turned = xp.array([[length**2, 0 * a], [cos * c + sin * d, cos * d - sin * c]])
         return scales * turned / xp.where(length > 0, length, 1)
-    padded = xp.pad(factor / scales, [(0, 0), (0, max(size - columns, 0))])
-    return scales * xp.linalg.qr(padded.T, mode="r").T
+    return scales * _qr(factor / scales)
+
+
+def _qr(factor: Array) -> Array:
+    padded = xp.pad(factor, [(0, 0), (0, max(len(factor) - factor.shape[1], 0))])
+    return xp.linalg.qr(padded.T, mode="r").T
 
 
 def log_volume(frame: Array) -> Array:
@@ -87,56 +92,103 @@ def half_log_det(factor: Array) -> Array:
     """½ log det(F Fᵀ). It is -inf where the rows are dependent, never rounding noise."""
     if 0 < factor.size <= _SCALARS:
         return _entry_by_entry(factor)
-    scales = row_scales(factor)
-    scaled = factor / scales[:, None]
-    value, pivots = (_gram_schmidt if len(factor) <= _UNROLLED else _householder)(scaled)
-    dependent = jnp.any(pivots <= rank_tolerance() * jnp.sqrt(jnp.sum(scaled**2, axis=-1)))
-    return jnp.where(dependent, -jnp.inf, value + jnp.sum(jnp.log(scales)))
+    inverse_scales, exponents = _binary_scale(jnp.sum(jnp.abs(factor), 1))
+    method = _gram_schmidt if len(factor) <= _UNROLLED else _householder
+    return method(factor * inverse_scales[:, None]) + math.log(2) * jnp.sum(exponents)
+
+
+def _binary_scale(size: Array) -> tuple[Array, Array]:
+    """2⁻ᵏ and k, for the power of two just below `size`. Its bits spare a division and a log."""
+    info = jnp.finfo(size.dtype)
+    bias, bits = info.maxexp - 1, jax.lax.bitcast_convert_type(constant(size), f"int{info.bits}")
+    exponent = jax.lax.min(bits >> info.nmant, jnp.asarray(2 * bias - 1, bits.dtype))
+    inverse = jax.lax.bitcast_convert_type((2 * bias - exponent) << info.nmant, size.dtype)
+    return inverse, (exponent - bias).astype(size.dtype)
 
 
 def _entry_by_entry(factor: Array) -> Array:
     def dot(a: list[Array], b: list[Array]) -> Array:
         return functools.reduce(operator.add, map(operator.mul, a, b))
 
-    done: list[tuple[list[Array], Array]] = []
-    log_scale, product, dependent = jnp.zeros(()), jnp.ones(()), jnp.zeros((), bool)
-    for row in map(list, factor):
-        scale = functools.reduce(jnp.maximum, [jnp.abs(constant(x)) for x in row])
-        scale = jnp.where(scale == 0, 1, scale)
-        row = [x * (1 / scale) for x in row]
-        for earlier, square in done:
-            share = dot(row, earlier) / jnp.where(square > 0, square, 1)
-            row = [x - share * y for x, y in zip(row, earlier, strict=True)]
-        done.append((row, dot(row, row)))
-        log_scale, product = log_scale + jnp.log(scale), product * done[-1][1]
-        dependent |= done[-1][1] <= rank_tolerance() ** 2
-    return jnp.where(dependent, -jnp.inf, log_scale + jnp.log(product) / 2)
+    rows, exponents = [], []
+    for row in zip(*map(list, jnp.unstack(factor, axis=1)), strict=True):
+        inverse, exponent = _binary_scale(functools.reduce(operator.add, map(jnp.abs, row)))
+        rows.append([x * inverse for x in row])
+        exponents.append(exponent)
+    if factor.shape == (2, 2):
+        (a, b), (c, d) = rows
+        squares = [(a * d - b * c) ** 2]
+    else:
+        squares = []
+        while rows:
+            row, *rows = rows
+            squares.append(dot(row, row))
+            shares = [dot(other, row) / _nonzero(squares[-1]) for other in rows]
+            rows = [
+                [x - share * y for x, y in zip(other, row, strict=True)]
+                for other, share in zip(rows, shares, strict=True)
+            ]
+    dependent = functools.reduce(jnp.minimum, squares) <= rank_tolerance() ** 2
+    log_scale = math.log(2) * functools.reduce(operator.add, exponents)
+    value = jnp.log(functools.reduce(operator.mul, squares)) / 2 + log_scale
+    return jnp.where(dependent, -jnp.inf, value)
 
 
-def _gram_schmidt(factor: Array) -> tuple[Array, Array]:
-    rows, squares = list(factor), []
-    while rows:
-        row, *rows = rows
-        squares.append(jnp.sum(row * row))
-        direction = row / jnp.where(squares[-1] > 0, squares[-1], 1)
-        rows = [other - jnp.sum(other * row) * direction for other in rows]
-    return jnp.sum(jnp.log(jnp.stack(squares))) / 2, jnp.sqrt(jnp.stack(squares))
+def _nonzero(square: Array) -> Array:
+    return jnp.where(square > 0, square, 1)
+
+
+def _orthogonalized(factor: Array) -> tuple[Array, list[Array]]:
+    """Modified Gram-Schmidt: `half_log_det`, and the rows of (F Fᵀ)⁻¹ F."""
+    # Without the barrier, XLA computes the factor anew in each kernel that reads it.
+    rest, lengths = jax.lax.optimization_barrier(factor), jnp.zeros(len(factor), factor.dtype)
+    steps, squares = [], []
+    for k in range(len(factor)):
+        dots = jnp.sum(rest * rest[0], 1)
+        shares = dots * (1 / _nonzero(dots[0]))
+        steps.append((rest[0] * (1 / _nonzero(dots[0])), shares[1:]))
+        squares.append(dots[0])
+        lengths += jnp.pad(shares * dots, (k, 0))
+        rest = rest[1:] - shares[1:, None] * rest[0]
+    duals: list[Array] = []
+    for dual, shares in reversed(steps):
+        duals.insert(0, functools.reduce(operator.sub, map(operator.mul, shares, duals), dual))
+    return _log_volume(jnp.stack(squares), lengths), duals
+
+
+def _log_volume(squares: Array, lengths: Array) -> Array:
+    """From the squared pivots, and the squared lengths of their rows."""
+    dependent = squares <= rank_tolerance() ** 2 * lengths
+    return jnp.sum(jnp.where(dependent, -jnp.inf, jnp.log(squares))) / 2
+
+
+# d ½ log det(F Fᵀ) = <(F Fᵀ)⁻¹ F, dF>, far cheaper than differentiating the factorisation.
+@jax.custom_jvp
+def _gram_schmidt(factor: Array) -> Array:
+    return _orthogonalized(factor)[0]
+
+
+@_gram_schmidt.defjvp
+def _gram_schmidt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, duals = _orthogonalized(*primals)
+    return value, jnp.sum(jnp.stack(duals) * tangents[0])
+
+
+def _from_triangle(lower: Array) -> Array:
+    return _log_volume(jnp.diagonal(lower) ** 2, jnp.sum(lower**2, 1))
 
 
 @jax.custom_jvp
-def _householder(factor: Array) -> tuple[Array, Array]:
-    pivots = jnp.abs(jnp.diagonal(triangular(factor)))
-    return jnp.sum(jnp.log(pivots)), pivots
+def _householder(factor: Array) -> Array:
+    return _from_triangle(_qr(factor))
 
 
 @_householder.defjvp
-def _householder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    # d ½ log det(F Fᵀ) = <(F Fᵀ)⁻¹ F, dF>, far cheaper than differentiating the QR.
+def _householder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (factor,), (tangent,) = primals, tangents
-    lower = triangular(factor)
-    inverse, pivots = invert_triangular(lower), jnp.abs(jnp.diagonal(lower))
-    slope = jnp.sum((inverse.T @ (inverse @ factor)) * tangent)
-    return (jnp.sum(jnp.log(pivots)), pivots), (slope, jnp.zeros_like(pivots))
+    lower = _qr(factor)
+    inverse = invert_triangular(lower)
+    return _from_triangle(lower), jnp.sum((inverse.T @ (inverse @ factor)) * tangent)
 
 
 def rank_tolerance() -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbayes.core.programs import peak_bytes
+from jaxbayes.core.jaxprs import peak_bytes
 
 _POINT_BYTES = 2**25
 

@@ -6,8 +6,6 @@ kernel that takes one as an argument is never stale and compiles once.
 """
 
 import dataclasses
-import functools
-import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core, linear_util
 
+from jaxbayes.core.jaxprs import reached_from
 from jaxbayes.core.status import static
 
 
@@ -46,7 +45,7 @@ class Program:
     def varies(self) -> Any:
         """The output's tree, with True at each leaf that the arguments can reach."""
         jaxpr = self.code.jaxpr
-        reached = reached_from(jaxpr, jaxpr.invars[len(self.constants) :])
+        reached = reached_from(jaxpr.eqns, jaxpr.invars[len(self.constants) :])
         return jax.tree.unflatten(self.code.outputs, [var in reached for var in jaxpr.outvars])
 
 
@@ -71,61 +70,6 @@ def trace(fn: Callable[..., Any], *args: Any) -> Program:
     return Program(constants, Code(lifted, _structure(lifted), jax.tree.structure(shapes)))
 
 
-def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
-    """`fn`, with every step that doesn't depend on its arguments done now, once.
-
-    XLA leaves such steps, like the log-factorial of the data, inside a sampler's loop.
-    """
-    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
-    jaxpr = closed.jaxpr
-    reached = reached_from(jaxpr, jaxpr.invars)
-    early = [eqn for eqn in jaxpr.eqns if reached.isdisjoint(_variables(eqn.invars))]
-    late = [eqn for eqn in jaxpr.eqns if not reached.isdisjoint(_variables(eqn.invars))]
-    read = _variables([*(atom for eqn in late for atom in eqn.invars), *jaxpr.outvars])
-    shared = [var for var in dict.fromkeys(read) if var not in reached]
-    info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
-    first = core.Jaxpr([], jaxpr.constvars, shared, early, jaxpr.effects, info)
-    rest = core.Jaxpr([], [*shared, *jaxpr.invars], jaxpr.outvars, late, jaxpr.effects, info)
-    constants = jax.core.eval_jaxpr(first, (), *closed.consts)
-    code = Code(rest, None, jax.tree.structure(shapes))
-    # Under `jit`, each derivative of the program is traced once, however often it is used.
-    return functools.partial(jax.jit(lambda known, *args: Program(known, code)(*args)), constants)
-
-
-def peak_bytes(jaxpr: Any) -> int:
-    """The most memory that a program's intermediate values hold at once, before any fusion."""
-    made = {var for eqn in jaxpr.eqns for var in eqn.outvars}
-
-    def among_made(atoms: Any) -> set[Any]:
-        return {atom for atom in atoms if isinstance(atom, core.Var) and atom in made}
-
-    live, peak = among_made(jaxpr.outvars), 0
-    for eqn in reversed(jaxpr.eqns):
-        live |= among_made([*eqn.invars, *eqn.outvars])
-        inside = max(map(peak_bytes, core.jaxprs_in_params(eqn.params)), default=0)
-        peak = max(peak, inside + sum(map(bytes_of, live)))
-        live -= set(eqn.outvars)
-    return peak
-
-
-def bytes_of(var: Any) -> int:
-    aval = var.aval  # A token has no type, and takes no memory.
-    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
-
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
-
-
-def reached_from(jaxpr: Any, sources: Sequence[Any]) -> set[Any]:
-    """The variables of a jaxpr that depend on `sources`."""
-    reached = set(sources)
-    for eqn in jaxpr.eqns:
-        if not reached.isdisjoint(_variables(eqn.invars)):
-            reached.update(eqn.outvars)
-    return reached
-
-
 def _plain(x: Any) -> Any:
     return x if isinstance(x, jax.Array) else np.asarray(x)
 
@@ -147,14 +91,11 @@ def _structure(jaxpr: Any) -> Hashable:
         return tuple((var.aval.shape, var.aval.dtype) for var in variables)
 
     def use(atoms: Sequence[Any]) -> Hashable:
-        return tuple(
-            _fingerprint(np.asarray(a.val)) if isinstance(a, core.Literal) else numbers[a]
-            for a in atoms
-        )
+        return tuple(fingerprint(a) if isinstance(a, core.Literal) else numbers[a] for a in atoms)
 
     inputs = define([*jaxpr.constvars, *jaxpr.invars])
     steps = tuple(
-        (eqn.primitive, use(eqn.invars), _fingerprint(eqn.params), define(eqn.outvars))
+        (eqn.primitive, use(eqn.invars), fingerprint(eqn.params), define(eqn.outvars))
         for eqn in jaxpr.eqns
     )
     return inputs, steps, use(jaxpr.outvars)
@@ -164,15 +105,18 @@ def _structure(jaxpr: Any) -> Hashable:
 _NESTED: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
 
 
-def _fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> Hashable:
+    """What a literal or an equation's parameters mean, whichever objects hold it."""
+    if isinstance(value, core.Literal):
+        return fingerprint(np.asarray(value.val, value.aval.dtype))  # type: ignore[attr-defined]
     if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
         if value not in _NESTED:
             _NESTED[value] = _structure(getattr(value, "jaxpr", value))
-        return _NESTED[value], _fingerprint([_plain(x) for x in getattr(value, "consts", ())])
+        return _NESTED[value], fingerprint([_plain(x) for x in getattr(value, "consts", ())])
     if isinstance(value, dict):
-        return tuple((key, _fingerprint(item)) for key, item in value.items())
+        return tuple((key, fingerprint(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
-        return tuple(map(_fingerprint, value))
+        return tuple(map(fingerprint, value))
     if isinstance(value, np.ndarray | jax.Array):
         return value.shape, value.dtype, np.asarray(value).tobytes()
     if isinstance(value, linear_util.WrappedFun):

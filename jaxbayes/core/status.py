@@ -89,9 +89,11 @@ class Finding:
         words = {
             key: _words(value, found, 2 if key == "error" else 10)
             for key, value in self.values.items()
+            if key != "names"
         }
         if self.labels:
-            words["names"] = _listed([self.labels[i] for i in np.flatnonzero(found)])
+            named = self.values["names"]() if "names" in self.values else found
+            words["names"] = _listed([self.labels[i] for i in np.flatnonzero(named)])
         return Template(self.message).safe_substitute(words)
 
 
@@ -102,7 +104,8 @@ def fault(
 
     `found` is a boolean, or a vector with one entry for each of `labels`. In `message`, `$names`
     stands for the labels where it is true, and `$key` for a value. A value shaped like `found`
-    prints only the entries where it is true.
+    prints only the entries where it is true. Where the labels are costly to pick, `names` is a
+    `jax.tree_util.Partial` that picks them, and runs only for the message.
     """
     return Finding(found if labels else xp.any(found), values, status, message, True, (*labels,))
 

@@ -11,9 +11,8 @@ from jax import Array
 
 from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.precision import is_eager, xp
-from jaxbayes.core.products import with_quick_products
-from jaxbayes.core.programs import hoist
 from jaxbayes.core.status import Finding, Status, fault, report
+from jaxbayes.core.streamlining import hoist
 from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
@@ -76,7 +75,7 @@ def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array]
         return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u)
 
     example = coordinates.axes.anchor
-    both = hoist(with_quick_products(jax.value_and_grad(log_density), example), example)
+    both = hoist(jax.value_and_grad(log_density), example)
 
     @jax.custom_jvp
     def tuned(u: Array) -> Array:

@@ -173,8 +173,8 @@ def _log_jeffreys(
     likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
 ) -> tuple[Array, list[Finding]]:
     info, _, findings = _expected(likelihood, params, key, method)
-    unseen = fault(Status.SINGULAR, info.unseen(), UNSEEN, labels=likelihood.layout.labels)
-    return info.half_log_det(), [*findings, unseen]
+    value, unseen = info.log_jeffreys(UNSEEN, likelihood.layout.labels)
+    return value, [*findings, unseen]
 
 
 @checked()

@@ -31,22 +31,24 @@ class Information(NamedTuple):
     error: Array
     findings: list[Finding]
 
-    def half_log_det(self) -> Array:
-        """The logarithm of Jeffreys' prior: -inf where the matrix is singular."""
+    def log_jeffreys(self, message: str, labels: Sequence[str]) -> tuple[Array, Finding]:
+        """½ log det, which is -inf where the matrix is singular, and the fault for that case."""
         if self.factor is not None:
-            return linalg.half_log_det(self.factor)
-        scales = jax.lax.stop_gradient(jnp.sqrt(jnp.diagonal(self.matrix)))
-        value = jnp.linalg.slogdet(self.matrix / scales / scales[:, None])[1] / 2
-        return jnp.where(jnp.any(self.unseen()), -jnp.inf, value + jnp.sum(jnp.log(scales)))
+            factor, value = self.factor, linalg.half_log_det(self.factor)
+        else:
+            factor = linalg.factor_of(self.matrix)
+            scales = jax.lax.stop_gradient(jnp.sqrt(jnp.diagonal(self.matrix)))
+            value = jnp.linalg.slogdet(self.matrix / scales / scales[:, None])[1] / 2
+            singular = jnp.any(linalg.dependent_rows(factor))
+            value = jnp.where(singular, -jnp.inf, value + jnp.sum(jnp.log(scales)))
+        names = jax.tree_util.Partial(_unseen, jax.lax.stop_gradient(factor))
+        return value, fault(Status.SINGULAR, value == -jnp.inf, message, labels=labels, names=names)
 
-    def unseen(self) -> Array:
-        """Which parameters take part in a combination that the data can't see."""
-        if self.factor is None:
-            return linalg.dependent_rows(linalg.factor_of(self.matrix))
-        # The search costs more than the prior itself, so it waits until the prior is zero.
-        singular = jax.lax.stop_gradient(self.half_log_det()) == -jnp.inf
-        factor, nothing = jax.lax.stop_gradient(self.factor), jnp.zeros(len(self.factor), bool)
-        return jax.lax.cond(singular, linalg.dependent_rows, lambda _: nothing, factor)
+
+def _unseen(factor: Array) -> Array:
+    """The parameters in a combination that the data can't see. In a marginal case, all."""
+    found = linalg.dependent_rows(factor)
+    return found | ~found.any()
 
 
 def expected(
@@ -131,7 +133,7 @@ def _through_scores(
     message = "The information about $names is NaN or infinite: check the derivative of the model."
     findings = [finding for share in shares for finding in share.findings]
     findings.append(
-        fault(Status.INVALID_INPUT, ~jnp.isfinite(factor.sum(1)), message, labels=labels)
+        fault(Status.INVALID_INPUT, ~jnp.isfinite(jnp.abs(factor).sum(1)), message, labels=labels)
     )
     if rounds(program, theta):
         message = (

@@ -40,7 +40,8 @@ def over_root(change: Array, variance: Array, event_dim: int = 0) -> Term:
     certain = variance == 0
     values = jnp.where(certain, 0, divide(change, jnp.sqrt(jnp.where(certain, 1, variance))))
     # A variance that has only rounded to zero comes with a change that is negligible too.
-    infinite = jnp.any(certain & (jnp.abs(change) > epsilon() ** 0.5 * jnp.max(jnp.abs(change))))
+    size = jnp.abs(change)
+    infinite = jnp.sum(certain * size) > (epsilon() / max(size.size, 1)) ** 0.5 * jnp.sum(size)
     return Term(values, event_dim, infinite)
 
 

@@ -14,11 +14,11 @@ from numpyro.distributions import constraints
 from jaxbayes.core.arguments import as_floats, is_traced
 from jaxbayes.core.compiling import checked, compiled
 from jaxbayes.core.densities.slicing import CHUNK
-from jaxbayes.core.jaxprs import separate, with_safe_division
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import static
+from jaxbayes.likelihoods.rewriting import separate, with_safe_division
 
 
 @jax.tree_util.register_dataclass

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core.precision import float_type
-from jaxbayes.core.status import Finding, Status, fault, static
-from jaxbayes.information.expectation import Information, expected
+from jaxbayes.core.status import Finding, static
+from jaxbayes.information.expectation import expected
 from jaxbayes.likelihoods.parameters import Layout, Param, outside_bounds, values_of
 from jaxbayes.modeling.prior_kinds import Prior, Scope, Values
 
@@ -20,6 +20,12 @@ _UNSEEN = (
     "see some combination of $names. Fix one of them, or write the model in the combination that "
     "matters. If that holds only at special values, such as an amplitude of 0, start elsewhere."
 )
+_UNSEEN_ALONE = (
+    "The data can't see $names when the other parameters are held at `at`, so its Jeffreys prior "
+    "is zero. Hold them elsewhere, or start elsewhere."
+)
+
+Evaluated = tuple[Array, list[Finding]]
 
 
 @jax.tree_util.register_dataclass
@@ -53,12 +59,14 @@ class Jeffreys(Prior):
         return scope.own
 
     def log_density(self, values: Values, scope: Scope) -> Array:
-        return self._information(values, scope).half_log_det()
+        return _evaluated(self, dict(values), scope)[0]
 
     def findings(self, values: Values, scope: Scope) -> list[Finding]:
-        info, labels = self._information(values, scope), Layout.of(scope.own).labels
-        unseen = fault(Status.SINGULAR, info.unseen(), _UNSEEN, labels=labels)
-        return [*self._held_findings(scope), *info.findings, unseen]
+        return [*self._held_findings(scope), *_evaluated(self, dict(values), scope)[1]]
+
+    def evaluate(self, values: Values, scope: Scope) -> Evaluated:
+        """The log-density, and what is wrong with it."""
+        return self._jointly(values, scope, _UNSEEN)
 
     def _held_names(self, scope: Scope) -> list[str]:
         return [name for name in scope.params if name not in scope.names]
@@ -77,7 +85,7 @@ class Jeffreys(Prior):
         message = "`at` holds $names at a value that is not finite, or is outside its bounds."
         return [outside_bounds(held, message)] if held else []
 
-    def _information(self, values: Values, scope: Scope) -> Information:
+    def _jointly(self, values: Values, scope: Scope, message: str) -> Evaluated:
         layout, held = Layout.of(scope.own), self.held(values, scope)
         return self._about(
             lambda theta: held | layout.unflatten(theta),
@@ -85,6 +93,7 @@ class Jeffreys(Prior):
             layout.flatten(values_of(scope.own)),
             layout.labels,
             scope,
+            message,
         )
 
     def _about(
@@ -94,10 +103,11 @@ class Jeffreys(Prior):
         start: Array,
         labels: Sequence[str],
         scope: Scope,
-    ) -> Information:
+        message: str,
+    ) -> Evaluated:
         likelihood = scope.likelihood
         assert likelihood is not None
-        return expected(
+        info = expected(
             lambda x: likelihood.blocks(dict(values_at(x))),
             theta,
             labels,
@@ -105,6 +115,14 @@ class Jeffreys(Prior):
             key=self.key,
             reference=jax.lax.stop_gradient(start),
         )
+        value, unseen = info.log_jeffreys(message, labels)
+        return value, [*info.findings, unseen]
+
+
+@jax.jit
+def _evaluated(prior: Jeffreys, values: Values, scope: Scope) -> Evaluated:
+    """Under `jit`, the many kernels that evaluate one prior share one trace of it."""
+    return prior.evaluate(values, scope)
 
 
 @jax.tree_util.register_dataclass
@@ -112,43 +130,32 @@ class Jeffreys(Prior):
 class IndependenceJeffreys(Jeffreys):
     """See `jb.priors.independence_jeffreys`."""
 
-    def log_density(self, values: Values, scope: Scope) -> Array:
-        return jnp.asarray(sum(jnp.sum(self._own(k, values, scope)[0]) for k in scope.names))
-
-    def findings(self, values: Values, scope: Scope) -> list[Finding]:
-        findings = self._held_findings(scope)
-        for name in scope.names:
-            value, found = self._own(name, values, scope)
-            message = (
-                "The data can't see $names when the other parameters are held at `at`, so its "
-                "Jeffreys prior is zero. Hold them elsewhere, or start elsewhere."
-            )
-            unseen = jnp.any(value == -jnp.inf)[None]
-            findings += [*found, fault(Status.SINGULAR, unseen, message, labels=[name])]
-        return findings
+    def evaluate(self, values: Values, scope: Scope) -> Evaluated:
+        terms, findings = zip(
+            *(self._own(name, values, scope) for name in scope.names), strict=True
+        )
+        return jnp.asarray(sum(terms)), [found for some in findings for found in some]
 
     def _held_names(self, scope: Scope) -> list[str]:
         alone = len(scope.names) == 1 and np.size(scope.params[scope.names[0]].init) == 1
         return super()._held_names(scope) if alone else list(scope.params)
 
-    def _own(self, name: str, values: Values, scope: Scope) -> tuple[Array, list[Finding]]:
-        """The log prior of each entry of one parameter, or of all of them if they are tied."""
+    def _own(self, name: str, values: Values, scope: Scope) -> Evaluated:
+        """The prior of one parameter: of each entry alone, or of all of them if they are tied."""
         param, held = scope.params[name], self.held(values, scope)
         if param.structure is not None or np.size(param.init) == 1:
-            info = self._information(values, dataclasses.replace(scope, names=(name,)))
-            return info.half_log_det(), info.findings
+            return self._jointly(values, dataclasses.replace(scope, names=(name,)), _UNSEEN_ALONE)
 
-        def entry(index: Array, x: Array, start: Array) -> tuple[Array, list[Finding]]:
+        def entry(index: Array, x: Array, start: Array) -> Evaluated:
             def values_at(theta: Array) -> Values:
                 entries = held[name].ravel().at[index].set(theta[0])
                 return held | {name: entries.reshape(held[name].shape)}
 
-            info = self._about(values_at, x[None], start[None], [name], scope)
-            return info.half_log_det(), info.findings
+            return self._about(values_at, x[None], start[None], [name], scope, _UNSEEN_ALONE)
 
         x, start = values[name].ravel(), values_of({name: param})[name].ravel()
         value, findings = jax.vmap(entry)(jnp.arange(x.size), x, start)
         worst = [jnp.argmax(f.found.reshape(x.size, -1).any(1)) for f in findings]
-        return value, [
+        return jnp.sum(value), [
             jax.tree.map(lambda y, i=i: y[i], f) for f, i in zip(findings, worst, strict=True)
         ]

@@ -13,6 +13,7 @@ from jaxbayes.core.arguments import as_floats, as_key, check_names
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Finding, Status, fault, warn
+from jaxbayes.core.streamlining import with_streamlined_gradient
 from jaxbayes.core.views import fresh_views
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
 from jaxbayes.likelihoods.parameters import Layout, Param, as_params, outside_bounds, values_of
@@ -247,6 +248,10 @@ def require_model(model: Any) -> Model:
 @checked()
 def _log_density(problem: Problem, values: dict[str, Any]) -> tuple[Array, list[Finding]]:
     values = {name: jnp.asarray(x, float_type()) for name, x in values.items()}
+    return with_streamlined_gradient(_judged, problem, values)
+
+
+def _judged(problem: Problem, values: dict[str, Array]) -> tuple[Array, list[Finding]]:
     likelihood, findings, possible = problem.likelihood, [], problem.allows(values)
     undefined = jnp.stack([jnp.isnan(x).any() for x in values.values()])
     findings.append(fault(Status.INVALID_INPUT, undefined, "$names is NaN.", labels=tuple(values)))

@@ -28,11 +28,12 @@ Params = Mapping[str, Param]
 Values = Mapping[str, Array]
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Scope:
     """The parameters that a prior covers, within its model."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...] = static()
     params: Params
     likelihood: Likelihood | None = None
 

@@ -16,8 +16,9 @@ import numpy as np
 from jax.extend import core
 
 from jaxbayes.core import mapping
+from jaxbayes.core.jaxprs import bytes_of, peak_bytes
 from jaxbayes.core.mapping import cores
-from jaxbayes.core.programs import Program, bytes_of, peak_bytes
+from jaxbayes.core.programs import Program
 
 MAX_ROWS = 2**16
 """The most rows in one device's chunk, unless the caller asks an accelerator for more."""

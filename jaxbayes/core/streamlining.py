@@ -1,0 +1,254 @@
+"""Rearrange a traced program so that it runs faster, where XLA doesn't.
+
+A log posterior and its gradient are many small steps. On a CPU, XLA spends three kernels on each
+sum, reads a large matrix anew for each product with it, and leaves steps that depend only on the
+data inside a sampler's loop. Values and derivatives are unchanged, up to rounding.
+"""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
+
+from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in
+from jaxbayes.core.mapping import default_device, is_accelerator
+from jaxbayes.core.precision import float_type
+from jaxbayes.core.programs import fingerprint
+
+_LARGE_MATRIX, _FEW_ROWS = 2**15, 8
+# XLA takes a shorter sum in one kernel, and a longer one is limited by memory, not by kernels.
+_SHORT, _LONG = 32, 2**12
+
+
+def streamline(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, with no unused or repeated step, and with like steps taken together.
+
+    A derivative of the result has steps of its own, so streamline last.
+    """
+
+    def run(*args: Any) -> Any:
+        return _streamlined(fn, args)(args)
+
+    return run
+
+
+def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """`streamline(fn)`, with every step that doesn't depend on its arguments done now, once."""
+    flat = _streamlined(fn, args)
+    late = list(flat.reached())
+    moving = {*flat.inputs, *(var for eqn in late for var in eqn.outvars)}
+    read = [*(atom for eqn in late for atom in eqn.invars), *flat.outputs]
+    shared = [*dict.fromkeys(a for a in read if isinstance(a, core.Var) and a not in moving)]
+    rest = dataclasses.replace(flat, inputs=shared + flat.inputs, eqns=late, constants={})
+    # Under `jit`, each derivative of the program is traced once, however often it is used.
+    return functools.partial(jax.jit(lambda *args: rest(args)), flat.evaluate(shared))
+
+
+def with_streamlined_gradient(fn: Callable[..., Any], *args: Any) -> Any:
+    """`fn(*args)`, a scalar and an auxiliary result. A caller's `grad` of it is streamlined too."""
+    flat = flatten(lambda args: fn(*args), args, is_call)
+    if primitives_in(flat.eqns) & {"while", "pure_callback", "custom_vjp_call"}:
+        return flat(args)  # These may have a derivative in one mode only.
+    flat, constants = _lifted(flat), list(flat.constants.values())
+
+    def along(primals: Any, tangents: Any) -> Any:
+        moving = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
+
+        def of(varied: dict[int, Any]) -> Any:
+            return flat([varied.get(i, x) for i, x in enumerate(primals)])
+
+        both = streamline(jax.value_and_grad(of, has_aux=True))
+        (value, rest), gradient = both({i: primals[i] for i in moving})
+        slope = sum(jnp.sum(gradient[i] * tangents[i]) for i in moving)
+        still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), rest)
+        return (value, rest), (jnp.asarray(slope, value.dtype), still)
+
+    whole = jax.custom_jvp(lambda *leaves: flat(leaves))
+    whole.defjvp(along, symbolic_zeros=True)
+    return whole(*constants, *jax.tree.leaves(args))
+
+
+def _lifted(flat: Flat) -> Flat:
+    return dataclasses.replace(flat, inputs=[*flat.constants, *flat.inputs], constants={})
+
+
+def _streamlined(fn: Callable[..., Any], args: Any) -> Flat:
+    flat = _without_repeats(flatten(lambda args: fn(*args), args, is_call))
+    if is_accelerator(default_device()) or any(eqn.effects for eqn in flat.eqns):
+        return flat
+    moving = {*flat.inputs, *(var for eqn in flat.reached() for var in eqn.outvars)}
+    flat = _gathered(flat, functools.partial(_moving_power, moving=moving), _exponentiate)
+    flat = _gathered(flat, functools.partial(_fixed_matrix, moving=moving), _multiply)
+    flat = _gathered(flat, _short_axis, _unroll)
+    return _gathered(flat, _summed_length, _add_up)
+
+
+def _without_repeats(flat: Flat) -> Flat:
+    first: dict[Hashable, list[Any]] = collections.defaultdict(list)
+    names: dict[Any, Any] = {}
+
+    def read(atoms: Any) -> list[Any]:
+        return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
+
+    eqns = []
+    for eqn in flat.eqns:
+        operands = read(eqn.invars)
+        key = (fingerprint(a) if isinstance(a, core.Literal) else a for a in operands)
+        alike = [] if eqn.effects else first[eqn.primitive, *key]
+        twins = (e for e in alike if fingerprint(e.params) == fingerprint(eqn.params))
+        if twin := next(twins, None):
+            names.update(zip(eqn.outvars, twin.outvars, strict=True))
+        else:
+            alike.append(eqn)
+            eqns.append(eqn.replace(invars=operands))
+    return dataclasses.replace(flat, eqns=eqns, outputs=read(flat.outputs))
+
+
+def _gathered(flat: Flat, kind_of: Callable[[Any], Any], together: Callable[..., Any]) -> Flat:
+    """Replace steps of one kind, none of which waits for another, by `together(kind, steps)`."""
+    levels: dict[Any, int] = {}
+    singles, groups = collections.defaultdict(list), collections.defaultdict(dict)  # type: ignore[var-annotated]
+    for eqn in flat.eqns:
+        level = max((levels.get(a, 0) for a in eqn.invars if isinstance(a, core.Var)), default=0)
+        kind = kind_of(eqn)
+        (singles[level] if kind is None else groups[level].setdefault(kind, [])).append(eqn)
+        levels.update(dict.fromkeys(eqn.outvars, level + (kind is not None)))
+    eqns = []
+    for level in sorted({*singles, *groups}):
+        eqns += singles[level]
+        for kind, steps in groups[level].items():
+            eqns += _rewritten(steps, functools.partial(together, kind, steps))
+    return dataclasses.replace(flat, eqns=eqns)
+
+
+def _rewritten(steps: list[Any], fn: Callable[[list[list[Array]]], list[Array]]) -> list[Any]:
+    """Equations that get the results of `steps` from `fn` of their operands."""
+    operands = [[jax.ShapeDtypeStruct(a.aval.shape, a.aval.dtype) for a in s.invars] for s in steps]
+    new = flatten(fn, operands, is_call)
+    names = dict(zip(new.inputs, (atom for step in steps for atom in step.invars), strict=True))
+    names.update(zip(new.outputs, (step.outvars[0] for step in steps), strict=True))
+
+    def read(atoms: Any) -> list[Any]:
+        return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
+
+    return [eqn.replace(invars=read(eqn.invars), outvars=read(eqn.outvars)) for eqn in new.eqns]
+
+
+def _moving_power(eqn: Any, moving: set[Any]) -> Hashable:
+    """A kind of its own for each power law in float64, where `pow` isn't vectorised."""
+    if eqn.primitive.name != "pow" or eqn.outvars[0].aval.size <= _SHORT:
+        return None
+    exponent = eqn.invars[1]
+    moves = isinstance(exponent, core.Var) and exponent in moving
+    return eqn.outvars[0] if moves and exponent.aval.dtype == jnp.float64 else None
+
+
+def _exponentiate(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
+    ((x, y),) = operands
+    return [_power(x, jnp.log(jnp.abs(jax.lax.stop_gradient(x))), y)]
+
+
+@jax.custom_jvp
+def _power(x: Array, log_size: Array, y: Array) -> Array:
+    """xʸ, from log |x|, which is often fixed. It errs by about as much as rounding y would."""
+    size = jnp.exp(jnp.where((y == 0) | (log_size == 0), 0, y * log_size))
+    sign = jnp.where(y == jnp.floor(y), jnp.where(y / 2 == jnp.floor(y / 2), 1, -1), jnp.nan)
+    return jnp.where(x < 0, sign * size, size)
+
+
+@functools.partial(_power.defjvp, symbolic_zeros=True)
+def _power_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, log_size, y), (dx, _, dy) = primals, tangents
+    value = _power(x, log_size, y)
+    slope = jnp.zeros_like(value)
+    if not isinstance(dx, SymbolicZero):
+        slope += jax.jvp(lambda x: x**y, (x,), (dx,))[1]
+    if not isinstance(dy, SymbolicZero):
+        slope += dy * (value * jnp.log(jnp.where(x == 0, 1, x)))
+    return value, slope
+
+
+def _fixed_matrix(eqn: Any, moving: set[Any]) -> Hashable:
+    """A large fixed matrix and its summed axis, if the step multiplies a few rows by one."""
+    if eqn.primitive.name != "dot_general":
+        return None
+    summed, batch = eqn.params["dimension_numbers"]
+    if batch[0] or len(summed[0]) != 1 or len({a.aval.dtype for a in eqn.invars + eqn.outvars}) > 1:
+        return None
+    for matrix, rows, (axis,) in zip(eqn.invars, eqn.invars[::-1], summed, strict=True):
+        large = matrix.aval.ndim == 2 and matrix.aval.size >= _LARGE_MATRIX and matrix not in moving
+        if large and 0 < rows.aval.size <= _FEW_ROWS * matrix.aval.shape[axis]:
+            return matrix, axis
+    return None
+
+
+def _multiply(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
+    # XLA is quickest with two or more rows on the left, and the matrix as it is stored.
+    sides = [int(step.invars[1] is kind[0]) for step in steps]
+    matrix = jnp.moveaxis(operands[0][sides[0]], kind[1], 0)
+    rows = [
+        jnp.moveaxis(pair[1 - side], step.params["dimension_numbers"][0][1 - side][0], -1)
+        for step, pair, side in zip(steps, operands, sides, strict=True)
+    ]
+    results = _as_one(lambda x: (x if len(x) > 1 else jnp.tile(x, (2, 1))) @ matrix, rows)
+    return [x if side else jnp.moveaxis(x, -1, 0) for x, side in zip(results, sides, strict=True)]
+
+
+def _short_axis(eqn: Any) -> Hashable:
+    """The result, and the axis, of a sum over a few long rows. XLA wouldn't vectorise it."""
+    if eqn.primitive.name != "reduce_sum":
+        return None
+    operand = eqn.invars[0].aval
+    short = [axis for axis in eqn.params["axes"] if 1 < operand.shape[axis] <= 4]
+    return (eqn.outvars[0], short[0]) if short and operand.size > 4 * _SHORT else None
+
+
+def _unroll(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
+    ((x,),), axis = operands, kind[1]
+    rows = (jax.lax.index_in_dim(x, i, axis) for i in range(x.shape[axis]))
+    return [jnp.sum(functools.reduce(jnp.add, rows), steps[0].params["axes"], x.dtype)]
+
+
+def _summed_length(eqn: Any) -> Hashable:
+    """The length of the rows, if the step is a sum, `any` or `all` along a few middling ones."""
+    if eqn.primitive.name not in ("reduce_sum", "reduce_or", "reduce_and"):
+        return None
+    operand = eqn.invars[0].aval
+    length = max((operand.shape[axis] for axis in eqn.params["axes"]), default=0)
+    fits = _SHORT < length <= _LONG and 0 < operand.size <= _FEW_ROWS * length
+    return length if fits and operand.dtype in (bool, float_type()) else None
+
+
+def _add_up(length: int, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
+    axes = [max(step.params["axes"], key=step.invars[0].aval.shape.__getitem__) for step in steps]
+    rows = [
+        jnp.moveaxis(~x if step.primitive.name == "reduce_and" else x, axis, -1)
+        for step, (x,), axis in zip(steps, operands, axes, strict=True)
+    ]
+    sums = _as_one(lambda x: jnp.sum(x, 1), [x.astype(float) for x in rows])
+    results = []
+    for step, total, axis in zip(steps, sums, axes, strict=True):
+        total = jnp.sum(jnp.expand_dims(total, axis), step.params["axes"])
+        if step.primitive.name != "reduce_sum":
+            total = total > 0 if step.primitive.name == "reduce_or" else total == 0
+        results.append(total)
+    return results
+
+
+def _as_one(fn: Callable[[Array], Array], arrays: list[Array]) -> list[Array]:
+    """Apply a function of a matrix's rows, once, along the last axes of several arrays."""
+    result = fn(jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in arrays]))
+    ends = [0, *itertools.accumulate(math.prod(x.shape[:-1]) for x in arrays)]
+    return [
+        jax.lax.slice_in_dim(result, *span).reshape(x.shape[:-1] + result.shape[1:])
+        for x, span in zip(arrays, itertools.pairwise(ends), strict=True)
+    ]
