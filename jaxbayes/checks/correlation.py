@@ -48,8 +48,8 @@ def pearson(x: Any, y: Any, *, axis: int = 0) -> TestResult:
 def spearman(x: Any, y: Any, *, axis: int = 0) -> TestResult:
     """Spearman's correlation, which is Pearson's of the ranks, and its two-sided p-value.
 
-    Below 30 points the p-value is that of pairing the ranks at random. From 30 it is Student's
-    approximation to that. The arguments are those of `pearson`.
+    Below 30 points the p-value is that of pairing the ranks at random, ties and all. From 30 it is
+    Student's approximation to that. The arguments are those of `pearson`.
 
     Examples:
         >>> rho, p = jb.checks.spearman([1, 2, 3, 4, 5], [1, 4, 9, 16, 1000])
@@ -76,8 +76,8 @@ def _pearson(xp: Any, x: Any, y: Any) -> TestResult:
 
 
 def _spearman(xp: Any, x: Any, y: Any) -> TestResult:
-    x, y, middle = ranks(xp, x), ranks(xp, y), (x.shape[1] + 1) / 2
-    rho = _cosine(xp, x - middle, y - middle)
+    x, y = (ranks(xp, v) - (v.shape[1] + 1) / 2 for v in (x, y))
+    rho = _cosine(xp, x, y)
     return TestResult(rho, association.spearman(xp, rho, x, y))
 
 

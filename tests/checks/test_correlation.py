@@ -69,6 +69,17 @@ def test_spearman_is_never_surer_than_the_permutations_allow():
         2 / math.factorial(40), 1e-9, 0
     )
     assert spearman(np.eye(20)[0], np.eye(20)[0]).pvalue == pytest.approx(1 / 20)
+    assert spearman(np.eye(40)[0], np.eye(40)[0]).pvalue == pytest.approx(1 / 40)
+
+
+@pytest.mark.parametrize("n", [10, 20, 28])
+def test_spearman_of_two_values_each_is_fishers_exact_test(n):
+    x, half = np.arange(n) < n // 2, n // 2
+    shared = np.arange(half // 2 + 1, half)
+    y = np.stack([np.roll(x, half - k) for k in shared], axis=1)
+    expected = np.array([stats.fisher_exact([[k, half - k], [half - k, k]]).pvalue for k in shared])
+    errors = np.abs(spearman(x, y).pvalue - expected)
+    np.testing.assert_array_less(errors, 4 * np.sqrt(expected / 2**16) + 3 / 2**16)
 
 
 @pytest.mark.parametrize("n", [12, 15, 29])

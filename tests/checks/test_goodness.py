@@ -6,17 +6,21 @@ import pickle
 
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from astropy import units
 from numpyro.distributions.transforms import AffineTransform
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.checks import anderson_darling, cramer_von_mises, goodness, kolmogorov_smirnov
+from jaxbayes.checks import (
+    anderson_darling,
+    cramer_von_mises,
+    goodness,
+    kolmogorov_smirnov,
+    two_samples,
+)
 from jaxbayes.checks.nulls import quadratic, supremum
 
 TESTS = [kolmogorov_smirnov, cramer_von_mises, anderson_darling]
@@ -64,7 +68,7 @@ def test_two_sample_tests_match_scipy(rng, n, m, decimals):
     np.testing.assert_allclose(ours.pvalue, theirs.pvalue, rtol=1e-4)
     ours, theirs = cramer_von_mises(x, y), stats.cramervonmises_2samp(x, y)
     np.testing.assert_allclose(ours.statistic, theirs.statistic, rtol=1e-10, atol=1e-10)
-    if decimals > 1 or n >= 30:
+    if decimals > 1 or n in (30, 200):  # Elsewhere the ties make SciPy's p-value wrong.
         np.testing.assert_allclose(ours.pvalue, theirs.pvalue, atol=1e-6)
     expected = [scipy_a2(a, b) for a, b in zip(x.T, y.T, strict=True)]
     np.testing.assert_allclose(anderson_darling(x, y).statistic, expected, rtol=1e-10)
@@ -129,6 +133,58 @@ def test_two_small_samples_match_enumeration(test, n, m):
     np.testing.assert_allclose(pvalue, (statistic >= statistic[:, None] - 1e-9).mean(1), atol=1e-12)
 
 
+@pytest.mark.parametrize("pooled", [[0, 0, 0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 1, 2, 2, 2, 3, 4, 4, 5]])
+@pytest.mark.parametrize("n", [3, 5, 8])
+def test_tied_small_samples_match_enumeration(pooled, n):
+    places = np.array(list(itertools.combinations(range(10), n)))
+    x = np.take(pooled, places)
+    y = np.array([np.delete(pooled, row) for row in places])
+
+    def share(statistic):
+        return (statistic >= statistic[:, None] - 1e-9).mean(1)
+
+    statistic, pvalue = anderson_darling(x, y, axis=1)
+    np.testing.assert_allclose(pvalue, share(statistic), atol=1e-12)
+    # The squared distance between the two distribution functions, either side of each point.
+    distance = sum(
+        ((below(x[..., None], pooled).mean(1) - below(y[..., None], pooled).mean(1)) ** 2).sum(1)
+        for below in (np.less, np.less_equal)
+    )
+    np.testing.assert_allclose(cramer_von_mises(x, y, axis=1).pvalue, share(distance), atol=1e-12)
+    statistic, pvalue = kolmogorov_smirnov(x, y, axis=1)
+    assert (pvalue >= share(statistic) - 1e-12).all()
+
+
+@pytest.mark.parametrize("test", [cramer_von_mises, anderson_darling])
+@pytest.mark.parametrize(("n", "m"), [(8, 100), (40, 150)])
+def test_counts_in_samples_of_unequal_sizes_reject_as_often_as_they_should(rng, test, n, m):
+    pooled, levels = np.tile(rng.poisson(2, n + m), (5000, 1)), np.array([0.01, 0.05, 0.2])
+    pvalues = test(*np.split(rng.permuted(pooled, axis=1), [n], axis=1), axis=1).pvalue
+    errors = (pvalues[:, None] <= levels).mean(0) - levels
+    np.testing.assert_array_less(np.abs(errors), 4 * np.sqrt(levels * (1 - levels) / 5000))
+
+
+@pytest.mark.parametrize("test", [cramer_von_mises, anderson_darling])
+@pytest.mark.parametrize("ones", [14, 30, 46])
+def test_samples_of_two_values_are_judged_as_by_chi_square_on_either_side(test, ones):
+    expected = stats.chi2_contingency([[100, 900], [ones, 300 - ones]], correction=False).pvalue
+    found = test(np.arange(1000) < 100, np.arange(300) < ones).pvalue
+    assert found == pytest.approx(expected, rel=0.3)
+
+
+@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("n", [5, 50])
+def test_samples_of_one_value_do_not_differ(test, n):
+    assert not test(np.ones(n), np.ones(70)).pvalue < 1
+
+
+@pytest.mark.parametrize(("n", "m"), [(3000, 4001), (5001, 3001)])
+def test_long_unequal_samples_keep_the_exact_pvalue(rng, n, m):
+    x, y = rng.normal(size=(n, 3)), rng.normal(size=(m, 3)) + np.array([0, 0.08, 0.2])
+    np.testing.assert_allclose(kolmogorov_smirnov(x, y).pvalue, stats.ks_2samp(x, y).pvalue, 1e-6)
+    assert kolmogorov_smirnov(np.linspace(0, 1, n), np.linspace(0, 1, m)).pvalue == pytest.approx(1)
+
+
 @pytest.mark.parametrize("test", TESTS)
 def test_separated_samples_have_the_pvalue_of_two_orders(test):
     pvalue = test(np.arange(22), np.arange(30, 55)).pvalue
@@ -178,6 +234,7 @@ def test_a_density_of_ones_own_is_integrated(rng):
 
 
 def test_an_outlier_keeps_a_finite_statistic_in_float32():
+    mpmath = pytest.importorskip("mpmath")
     x = np.array([-1, -0.3, 0.1, 0.6, 50])
     tails = [mpmath.log(mpmath.ncdf(a) * mpmath.ncdf(-b)) for a, b in zip(x, x[::-1], strict=True)]
     expected = float(-5 - mpmath.fdot([1, 3, 5, 7, 9], tails) / 5)
@@ -217,12 +274,12 @@ def test_every_route_agrees_and_a_nan_spoils_only_its_own_sample(rng, test, samp
     np.testing.assert_allclose(jb.batch(lambda x: test(x, other), x.astype(float)), expected, 1e-6)
 
 
-@pytest.mark.parametrize("name", ["ks", "cvm", "ad"])
+@pytest.mark.parametrize("name", [test.__name__ for test in TESTS])
 @pytest.mark.parametrize("m", [None, 9, 12, 300])
 def test_the_accelerators_form_agrees_in_float32(rng, name, m):
     blocks = [rng.normal(size=(20, size)) for size in (12, m) if size]
     blocks[0] = (blocks[0] + np.arange(20)[:, None] / 10).round(1)
-    statistic = getattr(goodness, f"_{name}_{'two' if m else 'one'}")
+    statistic = getattr(two_samples, name) if m else getattr(goodness, f"_{name}")
     found = jax.jit(lambda *blocks: statistic(jnp, *blocks))(*blocks)
     np.testing.assert_allclose(found, statistic(np, *blocks), rtol=2e-3, atol=1e-30)
 
@@ -279,10 +336,14 @@ def test_ordinary_containers_give_the_same_result(convert):
         ([], NORMAL, ValueError, "x is empty"),
         (1.0, NORMAL, ValueError, "not a single number"),
         (np.ma.array([1, 2], mask=[0, 1]), NORMAL, ValueError, "masked entries"),
-        ([1, 2] * units.m, NORMAL, TypeError, "the unit m"),
         (np.ones((5, 2)), np.ones((5, 3)), ValueError, "match on every axis but 0"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(x, other, error, message):
     with pytest.raises(error, match=message):
         kolmogorov_smirnov(x, other)
+
+
+def test_a_unit_is_refused():
+    with pytest.raises(TypeError, match="the unit m"):
+        kolmogorov_smirnov([1, 2] * pytest.importorskip("astropy.units").m, NORMAL)

@@ -1,20 +1,16 @@
 """Null distributions of correlation coefficients."""
 
 import functools
-import itertools
 import math
 from typing import Any
 
 import numpy as np
-from jax import lax
 
-from jaxbayes.checks.nulls import counting
+from jaxbayes.checks.nulls import counting, ties
 from jaxbayes.checks.nulls.curve import Curve, curve
+from jaxbayes.summaries import ops
 
-ENUMERATED_UP_TO = 8
-"""The largest sample with ties whose permutations are all tried."""
-
-STUDENT_FROM = 30
+STUDENT_FROM = ties.FEW
 """The smallest sample for which Spearman's coefficient is given the distribution of Pearson's."""
 
 
@@ -26,19 +22,33 @@ def pearson(xp: Any, r: Any, n: int) -> Any:
 
 
 def spearman(xp: Any, rho: Any, x: Any, y: Any) -> Any:
-    """P(|R| >= |rho|) when the rows of ranks `x` and `y` are paired at random."""
+    """P(|R| >= |rho|) when the rows `x` and `y`, of ranks less their mean, are paired at random."""
     n = x.shape[1]
+    spread = (n**3 - n) / 12
     if n >= STUDENT_FROM:
-        # Student's formula gives 0 for perfect order, which 2 permutations in n! reach.
-        return xp.maximum(pearson(xp, rho, n), 2 * math.exp(-math.lgamma(n + 1)))
-    log_p = _spearman_table(n)
-    squares = (1 - xp.abs(rho)) * (n**3 - n) / 12
-    pvalue = xp.exp(xp.interp(squares, xp.arange(len(log_p), dtype=float), xp.asarray(log_p)))
+        pvalue = pearson(xp, rho, n)
+    else:
+        log_p = xp.asarray(_spearman_table(n))
+        squares = (1 - xp.abs(rho)) * spread
+        pvalue = xp.exp(xp.interp(squares, xp.arange(len(log_p), dtype=float), log_p))
+    # Student's formula gives 0 for perfect order, which 2 permutations in n! reach.
+    pvalue = xp.maximum(pvalue, 2 * math.exp(-math.lgamma(n + 1)))
+    lost = 1 - xp.minimum(xp.vecdot(x, x), xp.vecdot(y, y)) / spread
+    if xp is np and not (lost > 1e-9).any():
+        return pvalue
+    patterns = xp.stack([ops.sort(x), ops.sort(y)], axis=1)
+    if n < STUDENT_FROM:
+        orders, complete = ties.permutations(n)
+        wanted = ties.is_worth_counting(lost, complete)
+        # Ranks are halves, so these sums are exact.
+        observed = xp.abs(xp.vecdot(x, y))
+
+        def null(pattern: Any) -> Any:
+            return xp.abs(pattern[1].take(orders) @ pattern[0])
+
+        pvalue = ties.recounted(xp, pvalue, null, patterns, observed, wanted, complete)
     # Permutations within ties change nothing, so at least they are as extreme.
-    same = xp.maximum(_log_arrangements(xp, x), _log_arrangements(xp, y))
-    pvalue = xp.maximum(pvalue, xp.exp(same - math.lgamma(n + 1)))
-    if n <= ENUMERATED_UP_TO:
-        pvalue = xp.where(same > 0, _enumerated(xp, x, y, same > 0), pvalue)
+    pvalue = xp.maximum(pvalue, xp.exp(_log_share_within_ties(xp, patterns).max(axis=1)))
     return xp.where(xp.isnan(rho), xp.nan, pvalue)
 
 
@@ -77,33 +87,9 @@ def _spearman_table(n: int) -> np.ndarray:
     return np.minimum(log_p, 0)
 
 
-def _log_arrangements(xp: Any, ranks: Any) -> Any:
-    """The log of the product of g!, over each row's groups of g ties."""
-    place = xp.argsort(xp.argsort(ranks, axis=1), axis=1) + 1
-    return xp.log(2 * xp.abs(place - ranks) + (place >= ranks)).sum(axis=1)
-
-
-@functools.cache
-def _permutations(n: int) -> np.ndarray:
-    return np.array(list(itertools.permutations(range(n))))
-
-
-def _enumerated(xp: Any, x: Any, y: Any, wanted: Any) -> Any:
-    """The share of pairings that are as far from zero. Ranks are halves, so sums are exact."""
-    n = x.shape[1]
-    x, y = x - (n + 1) / 2, y - (n + 1) / 2
-
-    def sizes(a: Any, b: Any) -> Any:
-        return xp.abs((b[_permutations(n)] * a).sum(axis=1))
-
-    observed = xp.abs((x * y).sum(axis=1))
-    if xp is not np:
-        return lax.map(lambda v: (sizes(*v[:2]) >= v[2]).mean(), (x, y, observed), batch_size=256)
-    # Only the pattern of ties matters, and few patterns occur.
-    rows = np.flatnonzero(wanted)
-    patterns, kind = np.unique(np.sort(np.stack([x, y], 1)[rows]), axis=0, return_inverse=True)
-    share = np.ones(len(x))
-    for i, pattern in enumerate(patterns):
-        null, mine = np.sort(sizes(*pattern)), rows[kind == i]
-        share[mine] -= null.searchsorted(observed[mine]) / len(null)
-    return share
+def _log_share_within_ties(xp: Any, ordered: Any) -> Any:
+    """The log of the product of g! over the groups of g ties, over n!, from sorted ranks."""
+    n = ordered.shape[-1]
+    place = xp.arange(1, n + 1)
+    offset = place - (n + 1) / 2 - ordered
+    return xp.log((2 * xp.abs(offset) + (offset >= 0)) / place).sum(axis=-1)

@@ -13,6 +13,9 @@ from jaxbayes.checks.nulls.curve import Curve, curve, stretched
 EXACT_UP_TO = 10_000
 """The largest sample for which two samples of unequal sizes get the exact p-value."""
 
+_LONG = 3000
+"""From this size of both samples, counting half of the lattice in NumPy beats SciPy's count."""
+
 
 def one_sample(xp: Any, distance: Any, n: int) -> Any:
     """P(D >= distance) for a sample of `n`."""
@@ -28,7 +31,7 @@ def two_samples(xp: Any, distance: Any, x: Any, y: Any) -> Any:
     if n == m:
         pvalue = xp.asarray(_equal_sizes(n))[steps]
     elif xp is np:
-        pvalue = _from_scipy(steps, x, y)
+        pvalue = _on_host(steps, x, y)
     else:
         pvalue = _crossing(steps, min(n, m), max(n, m))
     return xp.where(xp.isnan(distance), xp.nan, pvalue)
@@ -92,15 +95,38 @@ def _known(n: int, m: int) -> dict[int, float]:
     return {0: 1.0}
 
 
-def _from_scipy(steps: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """SciPy's compiled count of lattice paths, asked once for each distance that occurs."""
+def _on_host(steps: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A count of lattice paths, made once for each distance that occurs."""
     from scipy.stats import ks_2samp
 
-    known = _known(x.shape[1], y.shape[1])
+    n, m = sorted([x.shape[1], y.shape[1]])
+    known = _known(n, m)
+    if n >= _LONG:
+        # A complement has digits to spare only in the body, here down to a p-value of 1e-4.
+        body = steps[steps < 2.2 * math.sqrt(1 / n + 1 / m) * math.lcm(n, m)]
+        known.update({step: 1 - _share_within(step, n, m) for step in {*body.tolist()} - {*known}})
     if new := {step: row for row, step in enumerate(steps.tolist()) if step not in known}:
         samples = (v[list(new.values())].astype(float) for v in (x, y))
         known.update(zip(new, ks_2samp(*samples, axis=1).pvalue, strict=True))
     return np.array([known[step] for step in steps.tolist()])
+
+
+def _share_within(step: int, n: int, m: int) -> float:
+    """The share of paths to (n, m) that stay within the limit. The halves mirror each other."""
+    middle, limit = np.arange(n // 2 + 1) * m, step * math.gcd(n, m)
+    lows, highs = np.maximum((middle - limit) // n + 1, 0), -(-(middle + limit) // n)
+    paths, log_scale, halves = np.eye(1, m + 1)[0], 0.0, []
+    for i, (low, high) in enumerate(zip(lows.tolist(), highs.tolist(), strict=True)):
+        band = paths[low:high]
+        np.add.accumulate(band, out=band)
+        if not i % 32 and band.any():
+            log_scale += math.log(band[-1])
+            band /= band[-1]
+        if i >= (n - 1) // 2:
+            halves.append((np.pad(band, (low, m + 1 - low - len(band))), log_scale))
+    (there, a), (back, b) = halves[0], halves[-1]
+    log_all = math.lgamma(n + m + 1) - math.lgamma(n + 1) - math.lgamma(m + 1)
+    return min(float(np.exp(np.log(there @ back[::-1]) + a + b - log_all)), 1)
 
 
 def _crossing(steps: Any, n: int, m: int) -> Any:
