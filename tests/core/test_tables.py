@@ -8,14 +8,32 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from astropy import table, units
-from astropy.coordinates import SkyCoord
-from astropy.io import fits
-from astropy.time import Time
 
 import jaxbayes as jb
 
 COLUMNS = {"name": ["a", "b", "c"], "on": [3, 0, 7], "alpha": [0.5, 0.25, 1.0]}
+
+
+def astropy_table():
+    return pytest.importorskip("astropy.table")
+
+
+def with_a_unit(kind, name, unit):
+    return getattr(astropy_table(), kind)({**COLUMNS, name: [1, 2, 3]}, units={name: unit})
+
+
+def with_coordinates_and_times():
+    from astropy.coordinates import SkyCoord
+    from astropy.time import Time
+
+    at, t = SkyCoord([1, 2, 3], 0, unit="deg"), Time([1, 2, 3], format="mjd")
+    return astropy_table().Table({**COLUMNS, "at": at, "t": t})
+
+
+def from_fits():
+    from astropy.io import fits
+
+    return fits.table_to_hdu(astropy_table().Table(COLUMNS)).data
 
 
 def excess(row):
@@ -30,17 +48,15 @@ TABLES = {
     "dates and categories": lambda: pd.DataFrame(COLUMNS).assign(
         when=pd.date_range("2020", periods=3, tz="UTC"), kind=pd.Categorical(["x", "y", "x"])
     ),
-    "astropy": lambda: table.Table(COLUMNS),
-    "masked astropy": lambda: table.Table(COLUMNS, masked=True),
-    "unread unit": lambda: table.QTable({**COLUMNS, "ra": [1, 2, 3] * units.deg}),
-    "coordinates and times": lambda: table.Table(
-        {**COLUMNS, "at": SkyCoord([1, 2, 3], 0, unit="deg"), "t": Time([1, 2, 3], format="mjd")}
-    ),
-    "structured": lambda: table.Table(COLUMNS).as_array(),
+    "astropy": lambda: astropy_table().Table(COLUMNS),
+    "masked astropy": lambda: astropy_table().Table(COLUMNS, masked=True),
+    "unread unit": lambda: with_a_unit("QTable", "ra", "deg"),
+    "coordinates and times": with_coordinates_and_times,
+    "structured": lambda: pd.DataFrame(COLUMNS).to_records(index=False),
     "big-endian": lambda: np.array(
         list(zip(*COLUMNS.values(), strict=True)), [("name", "S1"), ("on", ">i2"), ("alpha", ">f8")]
     ),
-    "FITS": lambda: fits.table_to_hdu(table.Table(COLUMNS)).data,
+    "FITS": from_fits,
     "JAX": lambda: {"on": jnp.array(COLUMNS["on"]), "alpha": jnp.array(COLUMNS["alpha"])},
     "ragged": lambda: {**COLUMNS, "events": [[1.0], [], [2.0, 3.0]]},
 }
@@ -54,8 +70,6 @@ def test_every_kind_of_table_gives_the_same_rows(kind):
 @pytest.mark.parametrize(
     "on",
     [
-        np.ma.array([3, 99, 7], mask=[0, 1, 0]),
-        table.MaskedColumn([3, 99, 7], mask=[0, 1, 0]),
         pd.array([3, None, 7], "Int64"),
         pd.Series([3, None, 7], dtype="Float64"),
         [3, None, 7],
@@ -63,6 +77,20 @@ def test_every_kind_of_table_gives_the_same_rows(kind):
 )
 def test_a_missing_cell_is_nan(on):
     np.testing.assert_array_equal(jb.batch(excess, {**COLUMNS, "on": on}), [1, np.nan, 3])
+
+
+@pytest.mark.parametrize("kind", ["numpy", "astropy"])
+def test_a_masked_cell_that_spoils_its_row_is_named(kind):
+    masked = np.ma.array if kind == "numpy" else astropy_table().MaskedColumn
+    on = masked([3, 99, 7], mask=[0, 1, 0])
+    with pytest.warns(jb.InferenceWarning, match=r"rows\['on'\] has masked cells.* in row 1\."):
+        np.testing.assert_array_equal(jb.batch(excess, {**COLUMNS, "on": on}), [1, np.nan, 3])
+
+
+def test_masked_cells_that_fn_leaves_out_give_the_clean_result_in_silence():
+    curves = np.ma.array([[1.0, 9.0, 3.0], [2.0, 4.0, 9.0]], mask=[[0, 1, 0], [0, 0, 0]])
+    medians = jb.batch(lambda y: jb.quantile(y, 0.5, nan_policy="omit"), curves)
+    np.testing.assert_array_equal(medians, [2, 4])
 
 
 def test_cells_may_hold_arrays():
@@ -93,7 +121,7 @@ def test_text_passes_through_jit_and_may_be_returned():
 )
 @pytest.mark.parametrize(("column", "cause"), [("name", "real numbers"), ("flux", "the unit mJy")])
 def test_computing_with_text_or_a_unit_names_the_column(use, column, cause):
-    rows = table.Table({**COLUMNS, "flux": [1, 2, 3] * units.mJy})
+    rows = with_a_unit("Table", "flux", "mJy")
     with pytest.raises(TypeError, match=rf"rows\['{column}'\].*{cause}"):
         jb.batch(lambda row: use(row[column]), rows)
 

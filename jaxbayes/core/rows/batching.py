@@ -42,7 +42,8 @@ def batch(
     Args:
         fn: A JAX function of one row, which returns any pytree of arrays.
         rows: A pytree of arrays with a common leading axis, or a pandas frame, astropy table or
-            structured array, whose rows arrive as dicts. Masked and missing cells arrive as NaN.
+            structured array, whose rows arrive as dicts. Masked and missing cells arrive as NaN,
+            and the warning names a masked column that leaves a row with no result.
             `fn` may ignore or return a column of text, or one with a unit, but not compute with it.
         key: A random key, if `fn` takes one.
         chunk_size: The most rows that a device is given at once. By default it follows the
@@ -80,7 +81,7 @@ def batch(
         plan = chunks.plan_chunks(program, each, devices, chunk_size)
         if is_eager():
             *leaves, status = _in_chunks(program, keys, columns, table.length, plan, progress)
-            _warn_of(status)
+            _warn_of(status, leaves, columns)
         else:
             arrays = [column.whole() for column in columns]
             *leaves, status = row_kernels.whole(
@@ -132,17 +133,33 @@ def _in_chunks(
     return results if dtype == np.float64 else [jnp.asarray(x) for x in results]
 
 
-def _warn_of(status: Any) -> None:
-    flagged = np.flatnonzero(status := np.asarray(status))
-    if not flagged.size:
-        return
-    causes = []
-    for cause in Status:
-        if (found := flagged[status[flagged] & cause.value != 0]).size:
-            some = ", ".join(map(str, found[:3])) + ", ..." * (found.size > 3)
-            causes.append(f"{found.size} {cause.name} (row{'s' * (found.size > 1)} {some})")
-    warn(
-        f"{flagged.size} of {status.size} rows failed or are doubtful: {', '.join(causes)}. "
-        "Failed results are NaN. Return `.status` from fn to tell which rows are affected, or call "
-        "fn on one of them for the full message."
-    )
+def _warn_of(status: Any, results: list[Any], columns: list[Column]) -> None:
+    """One warning, of the rows that are flagged and of those that a masked cell has spoilt."""
+    flagged, sentences = np.flatnonzero(status := np.asarray(status)), []
+    if flagged.size:
+        found = {cause: flagged[status[flagged] & cause.value != 0] for cause in Status}
+        causes = [f"{x.size} {cause.name} ({_some(x)})" for cause, x in found.items() if x.size]
+        sentences.append(
+            f"{flagged.size} of {status.size} rows failed or are doubtful: {', '.join(causes)}. "
+            "Failed results are NaN. Return `.status` from fn to tell which rows are affected, or "
+            "call fn on one of them for the full message."
+        )
+    for column in columns:
+        if (rows := column.masked_rows()).size:
+            spoilt = status[rows] & Status.INVALID_INPUT.value != 0
+            for x in results:
+                if jnp.issubdtype(x.dtype, jnp.floating) and x.size:
+                    spoilt |= np.isnan(np.asarray(x)[rows]).reshape(len(rows), -1).all(axis=1)
+            if spoilt.any():
+                sentences.append(
+                    f"{column.name} has masked cells, which reach fn as NaN, and left no result in "
+                    f"{_some(rows[spoilt])}. To leave them out, return "
+                    "`distribution.mask(present)` from the likelihood, with the input "
+                    "`present = ~jnp.isnan(cells)`, or give a summary `nan_policy='omit'`."
+                )
+    if sentences:
+        warn(" ".join(sentences))
+
+
+def _some(rows: np.ndarray) -> str:
+    return f"row{'s' * (rows.size > 1)} {', '.join(map(str, rows[:3]))}{', ...' * (rows.size > 3)}"

@@ -75,6 +75,11 @@ class Column:
             raise ValueError(f"{self.name} holds integers too large for {dtype}. Use x64.")
         return block
 
+    def masked_rows(self) -> np.ndarray:
+        """The numbers of the rows that hold a masked cell."""
+        mask = np.ma.getmask(self.values)
+        return np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))))
+
     def whole(self) -> Any:
         """The entire column, for use inside a trace."""
         if isinstance(self.values, jax.Array):
