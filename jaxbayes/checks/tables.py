@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbayes.core.arguments import is_traced
 from jaxbayes.core.status import Status
+from jaxbayes.summaries.rendering import aligned
 
 _MOST_ROWS = 40
 
@@ -21,12 +22,7 @@ def render(result: Any, header: Sequence[str], rows: Callable[[], Iterator[Seque
     cells = [header, *rows()]
     if len(cells) > _MOST_ROWS:
         cells[_MOST_ROWS // 2 : -_MOST_ROWS // 4] = [["..."] + [""] * (len(header) - 1)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
-        for name, *rest in cells
-    ]
-    return "\n".join([f"{kind}(status={Status(int(status)).name})", *lines])
+    return "\n".join([f"{kind}(status={Status(int(status)).name})", *aligned(cells)])
 
 
 def entries(names: Sequence[str], *fields: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:

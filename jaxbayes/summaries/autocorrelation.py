@@ -10,6 +10,7 @@ from jaxbayes.summaries import ops
 
 _FIRST_LAGS = 12
 _PIECE = 2048
+_LONG = 2**17
 
 
 def effective_size(xp: Any, chains: Any) -> Any:
@@ -64,6 +65,10 @@ def _by_transform(xp: Any, chains: Any, means: Any, lags: int) -> Any:
 
     rows, count, n = chains.shape
     size = scipy.fft.next_fast_len(n + lags, real=True)
+    if xp is np and rows * size > _LONG and count > 1:
+        # One chain at a time keeps the transform's temporaries a small part of the draws.
+        parts = (_by_transform(np, chains[:, [i]], means[:, [i]], lags) for i in range(count))
+        return sum(parts) / count
     if xp is not np:
         spectrum = xp.fft.rfft(chains - means, size)
         power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1)

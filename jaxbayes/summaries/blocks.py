@@ -20,7 +20,7 @@ _BLOCK = 2**21
 _SMALLEST_BLOCK = 2**20
 
 _IN_FLIGHT = 2**23
-"""The most draws that the threads hold between them, unless two sets alone are more."""
+"""The most draws that the threads hold between them, unless one set alone is more."""
 
 _TILE = 256
 _worker = threading.local()
@@ -104,9 +104,7 @@ def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[
     # Many threads take smaller blocks, so that together they hold a small part of the input.
     size = min(max(rows * row_bytes // (16 * cores()), _SMALLEST_BLOCK), _BLOCK)
     step = max(1, size // row_bytes)
-    parts = on_threads(
-        lambda start: block(start, step), range(0, rows, step), max(2, _IN_FLIGHT // length)
-    )
+    parts = on_threads(lambda start: block(start, step), range(0, rows, step), _IN_FLIGHT // length)
     return jax.tree.map(lambda *ys: np.concatenate(ys).reshape(sets + ys[0].shape[1:]), *parts)
 
 

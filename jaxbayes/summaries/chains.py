@@ -37,12 +37,8 @@ class Chains:
 
     def rhat(self) -> Any:
         """The greater of the split R-hats of the ranks, and of the ranks folded at the median."""
-        ordered, order = self._ranked
-        middle = ordered.shape[1] // 2
-        median = (ordered[:, middle - 1 : middle] + ordered[:, middle : middle + 1]) / 2
-        folded, refold = ops.sort_with_order(abs(ordered - median))
-        scores = normal_scores(folded, ops.take(order, refold)).reshape(self._scores.shape)
-        return self.xp.fmax(self._split_rhat(self._scores), self._split_rhat(scores))
+        folded = self._split_rhat(self._scores_of(*self._folded()))
+        return self.xp.fmax(self._split_rhat(self._scores), folded)
 
     def ess_bulk(self) -> Any:
         return effective_size(self.xp, self._scores)
@@ -85,7 +81,18 @@ class Chains:
 
     @lazy
     def _scores(self) -> Any:
-        return normal_scores(*self._ranked).reshape(self.rows, 2 * self.count, self.half)
+        return self._scores_of(*self._ranked)
+
+    def _scores_of(self, ordered: Any, order: Any) -> Any:
+        return normal_scores(ordered, order).reshape(self.rows, 2 * self.count, self.half)
+
+    def _folded(self) -> tuple[Any, Any]:
+        """The sorted distances from the median, and the order of the draws that they are of."""
+        ordered, order = self._ranked
+        middle = ordered.shape[1] // 2
+        median = (ordered[:, middle - 1 : middle] + ordered[:, middle : middle + 1]) / 2
+        folded, refold = ops.sort_with_order(abs(ordered - median))
+        return folded, ops.take(order, refold)
 
     @lazy
     def _squares(self) -> Any:

@@ -1,5 +1,7 @@
 """The density of two parameters, and the levels of it that enclose given probabilities."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,7 +115,6 @@ class _Axis:
         self.on_grid = (draws.unsorted >= low) & (draws.unsorted <= high)
         self.position = xp.clip(position, 0, size - 1)
         self.index = xp.clip(xp.floor(self.position).astype(int), 0, size - 2)
-        self.deviation = self.position - draws.average(self.position)
         self.bandwidth = bandwidth / self.step
 
 
@@ -124,16 +125,14 @@ def _contours(xp: Any, x: Any, y: Any, *rest: Any, probs: tuple[float, ...], siz
     a, b = (_Axis(draws, (1 - max(probs)) / 20, size) for draws in (first, second))
     weights = xp.ones_like(a.position) if first.weights is None else first.weights
     mass = (a.on_grid & b.on_grid) * weights / weights.sum(axis=1, keepdims=True)
-    corners = [
-        ((b.index + j) * size + a.index + i, (1 - abs(a.position - a.index - i)) * along_y)
-        for j in (0, 1)
-        for along_y in [1 - abs(b.position - b.index - j)]
-        for i in (0, 1)
-    ]
-    counts: Any = sum(ops.histogram(cell, mass * part, size**2) for cell, part in corners)
-    spreads = first.average(a.deviation**2) * first.average(b.deviation**2)
-    correlation = first.average(a.deviation * b.deviation) / xp.sqrt(spreads)
-    smooth = _smoother(xp, a.bandwidth, b.bandwidth, correlation, size)
+
+    def corners() -> Iterator[tuple[Any, Any]]:
+        for i, j in itertools.product((0, 1), repeat=2):
+            part = (1 - abs(a.position - a.index - i)) * (1 - abs(b.position - b.index - j))
+            yield (b.index + j) * size + a.index + i, part
+
+    counts: Any = sum(ops.histogram(cell, mass * part, size**2) for cell, part in corners())
+    smooth = _smoother(xp, a.bandwidth, b.bandwidth, _correlation(first, a, b), size)
     counts = counts.reshape(-1, size, size)
     side = np.pad(np.ones(size - 2), 1, constant_values=0.5)
     area = side * side[:, None]
@@ -142,11 +141,16 @@ def _contours(xp: Any, x: Any, y: Any, *rest: Any, probs: tuple[float, ...], siz
     floor = 1e-5 * pilot.max(axis=(1, 2), keepdims=True)
     density = pilot * smooth(counts / xp.maximum(pilot, floor)) / inside
     density = density * (counts.sum(axis=(1, 2)) / (density * area).sum(axis=(1, 2)))[:, None, None]
-    at_draws = sum(ops.take(density.reshape(-1, size**2), cell) * part for cell, part in corners)
+    at_draws = sum(ops.take(density.reshape(-1, size**2), cell) * part for cell, part in corners())
     levels = Empirical(xp, at_draws * (mass > 0), weights=weights).quantile(1 - np.array([probs]))
     first.void = first.void | second.void
     density, levels = density / a.step[..., None] / b.step[..., None], levels / a.step / b.step
     return first.finish((a.grid, b.grid, density, levels)), (first.outside | second.outside)[:, 0]
+
+
+def _correlation(draws: Empirical, *axes: _Axis) -> Any:
+    x, y = (axis.position - draws.average(axis.position) for axis in axes)
+    return draws.average(x * y) / draws.xp.sqrt(draws.average(x * x) * draws.average(y * y))
 
 
 def _smoother(xp: Any, across: Any, up: Any, correlation: Any, size: int) -> Any:

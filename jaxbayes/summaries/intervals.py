@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxbayes.core.arguments import as_floats, check_probability, is_traced
 from jaxbayes.core.status import warn
-from jaxbayes.summaries import exact, ops
+from jaxbayes.summaries import exact, ops, selection
 from jaxbayes.summaries.empirical import Empirical, narrowest, window
 from jaxbayes.summaries.runner import run
 from jaxbayes.summaries.sets import Options, Sets
@@ -210,7 +210,7 @@ def _hpd_from_tails(xp: Any, x: Any, probs: tuple[float, ...]) -> list[tuple[Any
     """A window's ends lie in the tails, so only they are put in order. Integers stay exact."""
     x = x if x.dtype.kind in "iu" else ops.floats(x)
     n = x.shape[1]
-    low, high = ops.tails(x, n - window(min(probs), n), consume=True)
+    low, high = selection.tails(x, n - window(min(probs), n), consume=True)
     parts = []
     for prob in probs:
         starts = n - window(prob, n)

@@ -15,11 +15,6 @@ from jaxbayes.summaries.blocks import cores, on_threads
 _LONG = 2**18
 """A lone row of this length is worth splitting among threads."""
 
-_SELECT_FROM, _SIFT_FROM = 2000, 2**16
-"""The lengths of row from which selection, and then sifting, find the tails fastest."""
-
-_PIECE = 2**18
-
 
 def namespace(x: Any) -> Any:
     """`jax.numpy` for a JAX array, or else `numpy`."""
@@ -42,6 +37,8 @@ def take(x: Any, index: Any) -> Any:
     """`x[row, index[row]]` for each row. Indices must lie in [0, n)."""
     if not isinstance(x, np.ndarray):
         return jnp.take_along_axis(x, index, axis=1, mode="clip")
+    if len(index) == 1 < len(x):
+        return x[:, index[0]]
     if len(x) == 1 or (x.strides[0] == 0 and len(index) == len(x)):
         return x[0].take(index, mode="clip") if x.strides[1] == x.itemsize else x[0][index]
     if x.flags.c_contiguous:
@@ -55,13 +52,13 @@ def unsort(values: Any, order: Any) -> Any:
         rows = jnp.arange(len(order))[:, None]
         return jnp.zeros(order.shape, values.dtype).at[rows, order].set(values, unique_indices=True)
     result = np.empty(order.shape, values.dtype)
-    result.ravel()[order + _offsets(order)] = values
+    result.ravel()[order if len(order) == 1 else order + _offsets(order)] = values
     return result
 
 
 def sort(x: Any) -> Any:
     """Each row in ascending order, with NaN last."""
-    return _sort_in_place(x.copy()) if isinstance(x, np.ndarray) else jnp.sort(x, axis=1)
+    return sort_in_place(x.copy()) if isinstance(x, np.ndarray) else jnp.sort(x, stable=False)
 
 
 def sort_with_order(x: Any) -> tuple[Any, Any]:
@@ -75,64 +72,16 @@ def sort_with_order(x: Any) -> tuple[Any, Any]:
     order = np.subtract(x, x.min(axis=1, keepdims=True), dtype=float, order="C").view(np.int64)
     order &= ~mask
     order |= np.arange(x.shape[1])
-    _sort_in_place(order)
+    sort_in_place(order)
     order &= mask
     ordered = take(x, order)
     upset = ~(ordered[:, 1:] >= ordered[:, :-1]).all(axis=1)
     if upset.any():
-        nearly = ordered[upset]
-        mend = np.argsort(nearly, axis=1, kind="stable")
-        ordered[upset], order[upset] = take(nearly, mend), take(order[upset], mend)
+        rows = slice(None) if upset.all() else upset  # A slice copies nothing.
+        mend = np.argsort(ordered[rows], axis=1, kind="stable")
+        for array in ordered, order:
+            array[rows] = take(array[rows], mend)
     return ordered, order
-
-
-def tails(x: Any, count: int, *, consume: bool = False) -> tuple[Any, Any]:
-    """The `count` least and greatest of each row, both ascending. A NaN is the greatest.
-
-    With `consume`, a writeable `x` may be left in another order.
-    """
-    n = x.shape[1]
-    if not isinstance(x, np.ndarray):
-        return _tails_on_device(x, count)
-    if n >= _SIFT_FROM and 8 * count < n:
-        low, high = zip(*(_sifted_tails(row, count) for row in x), strict=True)
-        return np.stack(low), np.stack(high)
-    x = x if consume and x.flags.writeable else x.copy()
-    if n < _SELECT_FROM or 4 * count > n:
-        _sort_in_place(x)
-        return x[:, :count], x[:, n - count :]
-    x.partition(count, axis=1)
-    x[:, count:].partition(n - 2 * count, axis=1)
-    return _sort_in_place(x[:, :count]), _sort_in_place(x[:, n - count :])
-
-
-def _tails_on_device(x: Any, count: int) -> tuple[Any, Any]:
-    if 4 * count > x.shape[1]:
-        ordered = sort(x)
-        return ordered[:, :count], ordered[:, -count:]
-    if x.dtype.kind in "iu":
-        return ~jax.lax.top_k(~x, count)[0], jax.lax.top_k(x, count)[0][:, ::-1]
-    # `top_k` orders a NaN by its sign, which is arbitrary.
-    high = jax.lax.top_k(jnp.where(jnp.isnan(x), jnp.nan, x), count)[0]
-    return -jax.lax.top_k(-x, count)[0], high[:, ::-1]
-
-
-def _sifted_tails(row: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sort only what lies beyond two thresholds from a subsample. The row is never copied."""
-    sample = np.sort(row[:: int(2 * len(row) ** (1 / 3)) | 1])
-    expected = len(sample) * count / len(row)
-    rank = int(expected + 3 * expected**0.5) + 2
-    low, high = sample[rank], sample[-rank - 1]
-
-    def sift(start: int) -> np.ndarray:
-        piece = np.ascontiguousarray(row[start : start + _PIECE])
-        return piece.compress(~((piece > low) & (piece < high)))
-
-    kept = np.concatenate(on_threads(sift, range(0, len(row), _PIECE)))
-    _sort_in_place(kept[None])
-    if len(kept) < 2 * count or kept[count - 1] > low or kept[-count] < high:
-        kept = sort(row[None])[0]  # The subsample misled.
-    return kept[:count].copy(), kept[-count:].copy()
 
 
 def count_below(fractions: Any, targets: Any) -> Any:
@@ -158,7 +107,7 @@ def histogram(bins: Any, weights: Any, size: int) -> Any:
 
 def running_sum(x: Any) -> Any:
     """The cumulative sum along each row."""
-    if not isinstance(x, np.ndarray) or x.shape[1] < _SELECT_FROM:
+    if not isinstance(x, np.ndarray) or x.shape[1] < 2000:
         return x.cumsum(axis=1)
     # On a few long rows at once, NumPy would keep the interpreter's lock from the other threads.
     result = np.empty(x.shape, x.dtype)
@@ -201,7 +150,8 @@ def _offsets(x: np.ndarray) -> np.ndarray:
     return np.arange(len(x))[:, None] * x.shape[1]
 
 
-def _sort_in_place(x: np.ndarray) -> np.ndarray:
+def sort_in_place(x: np.ndarray) -> np.ndarray:
+    """Sort each row of a NumPy block, and return it. A lone long row is shared among threads."""
     if x.size < _LONG or len(x) > 1 or cores() == 1:
         x.sort(axis=1)
         return x

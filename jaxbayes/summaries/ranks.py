@@ -34,8 +34,10 @@ def normal_scores(ordered: Any, order: Any) -> Any:
 def _score_table(n: int, dtype: np.dtype) -> np.ndarray:
     from scipy.special import ndtri
 
-    lower = ndtri((np.arange(n) / 2 + 5 / 8) / (n + 1 / 4)).astype(dtype)
-    return np.concatenate([lower, -lower[-2::-1]])
+    table = np.empty(2 * n - 1, dtype)
+    ndtri(np.linspace(5 / (8 * n + 2), 1 / 2, n), out=table[:n])
+    np.negative(table[: n - 1][::-1], out=table[n:])
+    return table
 
 
 def _by_rank(ordered: Any, table: Any) -> Any:

@@ -13,6 +13,8 @@ MAX_RHAT = 1.01
 MIN_ESS = 400
 ADVICE = f"R-hat should be at most {MAX_RHAT}, and each ESS at least {MIN_ESS}."
 
+_WIDTH = 100
+
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -54,13 +56,26 @@ def cells(lines: Sequence[Line], known: Sequence[str], prob: float | None) -> li
 
 
 def text(grid: list[list[str]], notes: Sequence[str]) -> str:
-    """Aligned columns."""
-    first, *widths, _ = (max(map(len, column)) for column in zip(*grid, strict=True))
-    lines = [
-        "  ".join([name.ljust(first), *map(str.rjust, values, widths), flag]).rstrip()
-        for name, *values, flag in grid
-    ]
+    """Aligned columns. Where they would be too wide, the diagnostics go below the estimates."""
+    # One heading spans the interval's two ends.
+    upper = max((len(row[5]) for row in grid[1:]), default=0)
+    ends = [grid[0][4].removesuffix(" lower"), *(f"{r[4]}  {r[5]:>{upper}}" for r in grid[1:])]
+    grid = [[*row[:4], both, *row[6:]] for row, both in zip(grid, ends, strict=True)]
+    lines = aligned(grid, flagged=True)
+    if max(map(len, lines)) > _WIDTH and len(grid[0]) > 6:
+        below = aligned([[row[0], *row[5:]] for row in grid], flagged=True)
+        lines = [*aligned([row[:5] for row in grid]), "", *below]
     return "\n".join([*lines, *notes])
+
+
+def aligned(grid: Sequence[Sequence[str]], *, flagged: bool = False) -> list[str]:
+    """Lines with the names to the left and the values to the right. Flags come last, as they are."""
+    first, *widths = (max(map(len, column)) for column in zip(*grid, strict=True))
+    widths[-1] *= not flagged
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, values, widths)]).rstrip()
+        for name, *values in grid
+    ]
 
 
 def html(grid: list[list[str]], notes: Sequence[str]) -> str:

@@ -13,15 +13,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jaxbayes.core.arguments import is_traced
+from jaxbayes.core.programs import peak_bytes
 from jaxbayes.summaries.blocks import in_blocks
 
-_DEVICE_CHUNK = 2**26
-"""The most draws that an accelerator works on at once, which bounds its temporaries."""
+_DEVICE_BYTES = 2**32
+"""The most that the temporaries of a chunk of rows hold on an accelerator, before any fusion."""
 
 
 def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: Any) -> Any:
@@ -80,32 +82,56 @@ class _Job:
             functools.partial(self.apply, np), [np.asarray(x) for x in arrays], self.axes
         )
 
+    def layout(self, arrays: Sequence[Any]) -> tuple[tuple[int, ...], Any]:
+        """The shape of the sets, and the statistic traced for one of them."""
+        others = [[n for i, n in enumerate(x.shape) if i not in self.axes] for x in arrays]
+        rows = [
+            jax.ShapeDtypeStruct((1, math.prod(x.shape[i] for i in self.axes)), x.dtype)
+            for x in arrays
+        ]
+        return jnp.broadcast_shapes(*others), _of_rows.trace(self, *rows)
+
     def outputs(self, arrays: Sequence[Any]) -> tuple[list[Any], Any]:
-        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
-        return jax.tree.flatten(_on_device.eval_shape(self, *shapes))
+        sets, one = self.layout(arrays)
+        leaves, tree = jax.tree.flatten(one.out_info)
+        return [jax.ShapeDtypeStruct(sets + y.shape[1:], y.dtype) for y in leaves], tree
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("highest")
+def _of_rows(job: _Job, *blocks: Any) -> Any:
+    return job.apply(jnp, *blocks)
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def _on_device(job: _Job, *arrays: Any) -> Any:
-    count = len(job.axes)
-    moved = [jnp.moveaxis(x, job.axes, range(-count, 0)) for x in arrays]
-    moved = [x.reshape(*x.shape[:-count], math.prod(x.shape[-count:])) for x in moved]
-    sets = jnp.broadcast_shapes(*(x.shape[:-1] for x in moved))
+    """The statistic in equal chunks of rows. The last overlaps the one before, to be as long."""
+    (sets, one), count = job.layout(arrays), len(job.axes)
     rows = math.prod(sets)
-    blocks = [jnp.broadcast_to(x, (*sets, x.shape[-1])).reshape(rows, x.shape[-1]) for x in moved]
-    chunk = max(1, _DEVICE_CHUNK // max(x.shape[1] for x in blocks))
-    if not rows:
-        result = job.apply(jnp, *(jnp.ones((1, x.shape[1]), x.dtype) for x in blocks))
-    elif rows <= chunk:
-        result = job.apply(jnp, *blocks)
-    else:
-        result = jax.lax.map(
-            lambda row: jax.tree.map(lambda y: y[0], job.apply(jnp, *(x[None] for x in row))),
-            blocks,
-            batch_size=chunk,
+    chunks = math.ceil(rows / max(1, _DEVICE_BYTES // max(1, peak_bytes(one.jaxpr.jaxpr))))
+    size = math.ceil(rows / max(chunks, 1))
+
+    def block(x: Any, start: Any) -> Any:
+        x = jnp.moveaxis(x, job.axes, range(-count, 0))
+        x = x.reshape(*x.shape[:-count], math.prod(x.shape[-count:]))
+        if (
+            math.prod(x.shape[:-1]) == 1
+        ):  # Shared, as weights often are, so never held for all rows.
+            return jnp.broadcast_to(x.ravel(), (size, x.size))
+        x = jnp.broadcast_to(x, (*sets, x.shape[-1])).reshape(rows, -1)
+        return lax.dynamic_slice_in_dim(x, start, size)
+
+    def fill(i: Any, results: Any) -> Any:
+        start = jnp.minimum(i * size, rows - size)
+        part = _of_rows(job, *(block(x, start) for x in arrays))
+        return jax.tree.map(
+            lambda y, p: lax.dynamic_update_slice_in_dim(y, p, start, 0), results, part
         )
-    return jax.tree.map(lambda y: y[:rows].reshape(sets + y.shape[1:]), result)
+
+    results = jax.tree.map(lambda y: jnp.zeros((rows, *y.shape[1:]), y.dtype), one.out_info)
+    if rows:
+        results = fill(0, results) if chunks == 1 else lax.fori_loop(0, chunks, fill, results)
+    return jax.tree.map(lambda y: y.reshape(sets + y.shape[1:]), results)
 
 
 def _native(x: np.ndarray) -> np.ndarray:

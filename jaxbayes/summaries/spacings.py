@@ -5,56 +5,17 @@ width (Parzen 1979). Smoothing along ranks has no scale in x, so a long tail get
 narrow peak gets narrow ones wherever it lies, and no mass crosses a bound.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxbayes.summaries import ops
+from jaxbayes.summaries import ops, smoothing
 from jaxbayes.summaries.empirical import Empirical, lazy, narrowest
-
-_CAUTION = 3.0
-"""The price of a degree of freedom, where 2 would estimate the risk without bias."""
-
-_RELUCTANCE = 2.5
-"""The evidence that a finer smoother needs. Repeated draws make spikes that normal noise won't."""
 
 _PROMINENCE = 3.5
 """Standard errors by which a peak must top a valley, to be more than noise."""
 
 _ATOM = 40
-
-
-class Design(NamedTuple):
-    """The cells and smoothers for one number of draws."""
-
-    shares: np.ndarray
-    smoothers: np.ndarray
-    leverage: np.ndarray
-    variance: np.ndarray
-    neighbourhoods: np.ndarray
-
-
-@functools.lru_cache(maxsize=4)
-def _design(cells: int) -> Design:
-    from scipy.special import ndtri
-
-    # Cells are finer in the tails, where the density changes most.
-    steps = np.arange(cells + 1) / cells
-    shares = 0.25 * steps + 0.75 * np.sin(np.pi * steps / 2) ** 2
-    mass, score = np.diff(shares), ndtri((shares[1:] + shares[:-1]) / 2)
-    lag = np.arange(cells) - np.arange(cells)[:, None]
-    # In normal scores, a normal's log-density is a parabola, which no bandwidth distorts.
-    powers = (score - score[:, None])[..., None] ** np.arange(3)
-    smoothers, neighbourhoods = [np.eye(cells)], []
-    for bandwidth in 2.0 ** np.arange(np.log2(cells) - 1):
-        kernel = np.exp(-0.5 * np.minimum(abs(lag) / bandwidth, 12) ** 2)
-        weighted = (kernel * mass)[..., None] * powers
-        smoothers.append((weighted @ np.linalg.inv(powers.mT @ weighted)[..., :1])[..., 0])
-        neighbourhoods.append(kernel)
-    stacked = np.stack(smoothers)
-    leverage = np.diagonal(stacked, axis1=1, axis2=2)
-    return Design(shares, stacked, leverage, stacked**2 @ (1 / mass), np.array(neighbourhoods))
 
 
 class Spacings:
@@ -69,16 +30,18 @@ class Spacings:
         self.xp, self.original = draws.xp, draws
         self.draws = draws if draws.period is None else _cut_at_gap(draws)
         n = draws.unsorted.shape[1]
-        self._design = _design(int(np.clip(2 ** np.round(np.log2(n**0.55)), 8, 512)))
-        self.shares = self._design.shares
+        self.shares = smoothing.edge_shares(int(np.clip(2 ** np.round(np.log2(n**0.55)), 8, 512)))
+
+    @lazy
+    def _may_tie(self) -> bool:
+        x = self.draws.x
+        return self.xp is not np or bool((x[:, 1:] == x[:, :-1]).any())
 
     @lazy
     def steps(self) -> tuple[Any, Any]:
         """The share of the weight below each sorted draw's value, and up to and including it."""
         xp, x, cdf = self.xp, self.draws.x, self.draws.cdf
         first = x != ops.shifted(x, np.nan)
-        if xp is np and first.all():
-            return ops.shifted(cdf, 0), cdf
         last = xp.roll(first, -1, axis=1)
         below = ops.running_max(xp.where(first, ops.shifted(cdf, 0), 0))
         return below, -ops.running_max(xp.where(last, -cdf, -1), reverse=True)
@@ -87,25 +50,33 @@ class Spacings:
     def is_counted(self) -> Any:
         """Rows of integers, or of floats that are whole and repeat as counts do."""
         draws = self.draws
-        whole = (draws.x == self.xp.round(draws.x)).all(axis=1, keepdims=True)
         few = 4 * (draws.greatest - draws.least) < draws.count
+        whole = self._may_tie and (draws.x == self.xp.round(draws.x)).all(axis=1, keepdims=True)
         return (whole & few) | draws.is_discrete
 
-    def value_at(self, shares: Any) -> Any:
-        """Quantiles that spread tied draws between their neighbours, and run on to a near bound."""
-        xp, draws, x = self.xp, self.draws, self.draws.x
+    @lazy
+    def _knots(self) -> tuple[Any, Any]:
+        """The sorted draws, with infinite ones moved in, and the share of the weight at each."""
+        xp, x = self.xp, self.draws.x
         if xp is not np or np.isinf(x[:, [0, -1]]).any():
             least = xp.where(x > -np.inf, x, np.inf).min(axis=1, keepdims=True)
             greatest = xp.where(x < np.inf, x, -np.inf).max(axis=1, keepdims=True)
             x = xp.where(x < least, least, xp.where(x > greatest, greatest, x))
-        below, through = self.steps
-        middle = xp.where(x == x[:, :1], 0, xp.where(x == x[:, -1:], 1, (below + through) / 2))
-        shares = xp.broadcast_to(shares, (len(x), shares.shape[-1]))
+        elif self.draws.weights is None and not self._may_tie:
+            # One row of shares serves every row of draws.
+            return x, np.r_[0, np.arange(1.5, x.shape[1] - 1) / x.shape[1], 1][None, : x.shape[1]]
+        return x, xp.where(x == x[:, :1], 0, xp.where(x == x[:, -1:], 1, sum(self.steps) / 2))
+
+    def value_at(self, shares: Any) -> Any:
+        """Quantiles that spread tied draws between their neighbours, and run on to a near bound."""
+        xp, draws, (x, middle) = self.xp, self.draws, self._knots
+        shares = xp.broadcast_to(shares, (len(middle), shares.shape[-1]))
         index = ops.count_below(middle, shares)
         before, after = xp.maximum(index - 1, 0), xp.minimum(index, x.shape[1] - 1)
         low, high = ops.take(x, before), ops.take(x, after)
         start, stop = ops.take(middle, before), ops.take(middle, after)
-        if xp is not np or (x[:, 1:] == x[:, :-1]).any():
+        if self._may_tie:
+            below, through = self.steps
             # A value that repeats far more than its neighbour is an atom, which keeps its place.
             border = ops.take(through, before)
             left, right = border - ops.take(below, before), ops.take(through, after) - border
@@ -131,7 +102,7 @@ class Spacings:
     @lazy
     def fit(self) -> tuple[Any, Any]:
         """Each cell's log-density, in units of the whole range, and its standard error."""
-        xp, design, mass = self.xp, self._design, np.diff(self.shares)
+        xp, draws, mass = self.xp, self.draws, np.diff(self.shares)
         span = self.edges[:, -1:] - self.edges[:, :1]
         widths = xp.diff(self.edges, axis=1) / xp.where(span > 0, span, 1)
         # An atom has no width. It gets the highest density in its row, and then some.
@@ -139,22 +110,14 @@ class Spacings:
         raw = xp.log(mass / xp.where(widths > 0, widths, finest / 16))
         # Repeated draws add noise, which neighbouring cells reveal. The median of |Z| is 0.6745.
         bends = xp.diff(raw, 2, axis=1) ** 2 * mass[1:-1] / 6
-        noise = xp.maximum(
-            ops.sort(bends)[:, len(mass) // 2 - 1, None] / 0.6745**2, 1 / self.draws.effective_size
-        )
-        fits = (raw @ design.smoothers.reshape(-1, len(mass)).T).reshape(len(raw), -1, len(mass))
-        # The deviance of a gamma-distributed width: a wide gap is telling, a chance clump less so.
-        excess = xp.clip(fits - raw[:, None], -1.5, 5)
-        deviance = 2 * (xp.expm1(excess) - excess) * mass / noise[..., None]
-        risks = deviance + _CAUTION * design.leverage
-        # From fine to coarse, each smoother takes over where its risk is the lesser nearby.
-        level, risk, variance = raw, risks[:, 0], design.variance[0]
-        for k, nearby in enumerate(design.neighbourhoods, 1):
-            share = (1 + xp.tanh((risk - risks[:, k]) @ nearby / 4 + _RELUCTANCE)) / 2
-            level = level + share * (fits[:, k] - level)
-            risk = risk + share * (risks[:, k] - risk)
-            variance = variance + share * (design.variance[k] - variance)
-        return level, xp.sqrt(variance * noise)
+        median = ops.sort(bends)[:, len(mass) // 2 - 1, None]
+        noise = xp.maximum(median / 0.6745**2, 1 / draws.effective_size)
+        bounded = None
+        if draws.lower is not None:
+            lower_half = xp.arange(len(mass)) < len(mass) // 2
+            reached = self.edges[:, :1] == draws.lower, self.edges[:, -1:] == draws.upper
+            bounded = xp.where(lower_half, *reached)
+        return smoothing.smooth(xp, raw, noise, bounded)
 
     @lazy
     def valleys(self) -> Any:

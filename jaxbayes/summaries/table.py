@@ -46,8 +46,8 @@ class Summary(Mapping[str, Row]):
 
     Examples:
         >>> jb.Summary({"flux": (3.1e-13, 4e-14, 3.05e-13, 2.3e-13, 3.9e-13)})
-                  mean      std    median  95% HPD lower  95% HPD upper
-        flux  3.10e-13  4.0e-14  3.05e-13       2.30e-13       3.90e-13
+                  mean      std    median             95% HPD
+        flux  3.10e-13  4.0e-14  3.05e-13  2.30e-13  3.90e-13
     """
 
     def __init__(

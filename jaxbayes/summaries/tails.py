@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxbayes.core.arguments import as_array
-from jaxbayes.summaries import ops
+from jaxbayes.summaries import ops, selection
 from jaxbayes.summaries.empirical import Empirical
 from jaxbayes.summaries.runner import run
 from jaxbayes.summaries.sets import Options
@@ -53,7 +53,7 @@ def _of_draws(draws: Empirical) -> tuple[Any, Any]:
     xp, n = draws.xp, draws.unsorted.shape[1]
     count = min(tail_length(n) + 1, n)
     if draws.weights is None:
-        low, high = ops.tails(draws.unsorted, count)
+        low, high = selection.tails(draws.unsorted, count)
     else:
         shares = (np.arange(count)[None] + 0.5) / n
         low, high = draws.quantile(shares), draws.quantile(1 - shares[:, ::-1])
@@ -62,7 +62,7 @@ def _of_draws(draws: Empirical) -> tuple[Any, Any]:
 
 def _of_log_weights(xp: Any, log_weights: Any) -> Any:
     n = log_weights.shape[1]
-    high = ops.tails(ops.floats(log_weights), min(tail_length(n) + 1, n))[1]
+    high = selection.tails(ops.floats(log_weights), min(tail_length(n) + 1, n))[1]
     weights = xp.exp(high - high[:, -1:])
     # Where a few weights outweigh the rest beyond what a float can hold, nothing is heavier.
     return xp.where(weights[:, high.shape[1] // 4] < 1e-30, np.inf, _shape(xp, weights))

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -50,6 +49,7 @@ def test_beta_quantiles_keep_their_digits_in_both_tails():
 
 def test_gamma_is_right_at_ten_million_counts():
     lower, upper = jb.hpd(dist.Gamma(1e7, 1e-13), 0.999999)
+    mpmath = pytest.importorskip("mpmath")
     with mpmath.workdps(30):
         level = mpmath.loggamma(1e7)
         ends = np.linspace(lower, upper, 9) * 1e-13

@@ -13,9 +13,15 @@ from numpyro.diagnostics import hpdi
 
 import jaxbayes as jb
 
-u = pytest.importorskip("astropy.units")
-tables = pytest.importorskip("astropy.table")
-Masked = pytest.importorskip("astropy.utils.masked").Masked
+
+@pytest.fixture
+def u():
+    return pytest.importorskip("astropy.units")
+
+
+@pytest.fixture
+def tables():
+    return pytest.importorskip("astropy.table")
 
 
 @pytest.fixture
@@ -48,9 +54,9 @@ def test_structure_is_kept(x):
     assert list(jb.summary({"b": pair(x, {"c": x})})) == ["b.first", "b.second.c"]
 
 
-@pytest.mark.parametrize("masked", [np.ma.array, Masked])
+@pytest.mark.parametrize("masked", [("numpy.ma", "array"), ("astropy.utils.masked", "Masked")])
 def test_masked_draws_are_left_out(x, masked):
-    x = x.ravel()
+    x, masked = x.ravel(), getattr(pytest.importorskip(masked[0]), masked[1])
     draws, kept = masked(np.where(x > 1, np.nan, x), mask=x > 1), x[x <= 1]
     assert_array_equal(jb.hpd(draws), hpdi(kept, 0.95))
     row = jb.summary(draws)["x"]
@@ -58,7 +64,7 @@ def test_masked_draws_are_left_out(x, masked):
     assert np.isnan(row.rhat)
 
 
-def test_tables_go_by_column(x):
+def test_tables_go_by_column(x, tables):
     columns = {"b": x[0], "a": x[1]}
     frame = pd.DataFrame(columns)
     for table in (
@@ -94,7 +100,7 @@ def test_a_numpyro_sampler_is_read_by_chain():
     assert jb.rhat(mcmc)["mu"] == jb.rhat(mcmc.get_samples(group_by_chain=True))["mu"]
 
 
-def test_quantities_keep_their_unit(x):
+def test_quantities_keep_their_unit(x, u, tables):
     draws = abs(x.ravel()) * u.km
     for fn in jb.hpd, jb.eti, jb.hpd_region, jb.hpd_mcse:
         assert_array_equal(fn(draws).upper.to_value(u.km), fn(draws.value).upper)
@@ -113,7 +119,7 @@ def test_quantities_keep_their_unit(x):
         jb.hpd(draws.value, bounds=(0 * u.m, None))
 
 
-def test_a_unit_that_astropy_doesnt_know_is_kept(x):
+def test_a_unit_that_astropy_doesnt_know_is_kept(x, u, tables):
     column = tables.Column(x.ravel(), unit=u.UnrecognizedUnit("Angstroms"))
     assert "x (Angstroms)" in str(jb.summary(column))
 

@@ -108,6 +108,17 @@ def test_the_curve_is_the_density_up_to_its_bounds(rng, reference):
     assert np.trapezoid(abs(density - reference.pdf(grid)), grid) < 0.04
 
 
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("reference", [stats.expon(), stats.halfnorm(), stats.truncnorm(-1, 9, 1)])
+def test_the_curve_is_unbiased_where_it_ends_on_a_step(rng, reference, side):
+    x = side * reference.rvs((100, 4000), random_state=rng)
+    grid, density = density_curve(x, axis=1, bounds=(0, None)[::side])
+    near = reference.ppf([0, 0.01, 0.03, 0.1])
+    found = np.array([np.interp(side * near, *row) for row in zip(grid, density, strict=True)])
+    ratios = found / reference.pdf(near)
+    assert (abs(ratios.mean(0) - 1) < np.maximum(0.03, ratios.std(0))).all()
+
+
 @pytest.mark.parametrize("correlation", [0, 0.95])
 def test_levels_of_a_normal(rng, correlation):
     x, y = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 50_000).T

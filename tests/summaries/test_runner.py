@@ -11,7 +11,7 @@ from numpyro.diagnostics import hpdi
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.summaries import blocks, runner
+from jaxbayes.summaries import blocks, runner, selection
 from jaxbayes.summaries.ranks import ranks
 
 STATISTICS = {
@@ -30,7 +30,7 @@ def products(xp, x, y):
 
 def test_aligned_arrays_broadcast_and_keep_their_other_axes(rng, route, monkeypatch):
     monkeypatch.setattr(blocks, "_SMALLEST_BLOCK", 200)
-    monkeypatch.setattr(runner, "_DEVICE_CHUNK", 100)
+    monkeypatch.setattr(runner, "_DEVICE_BYTES", 1000)
     x, y = rng.normal(size=(3, 4, 5, 6)), rng.normal(size=(1, 4, 5, 6))
     found = route(lambda x, y: runner.run(products, x, y, axis=(3, 1)), x, y)
     assert_allclose(found["dot"], (x * y).sum(axis=(1, 3)))
@@ -65,14 +65,34 @@ def test_the_accelerator_route_agrees_in_float32_and_needs_no_host(rng, name, mo
     x, fn = rng.normal(size=(2, 500, 3)).astype("f4"), STATISTICS[name]
     module = jax.export.export(jax.jit(lambda x: jax.tree.leaves(fn(x))), platforms=["cuda"])(x)
     assert "callback" not in module.mlir_module()
-    if name == "hpd":
-        assert "top_k" in module.mlir_module()
     expected = jax.tree.leaves(fn(x))
     monkeypatch.setattr(runner, "_is_on_host", lambda x: False)
     for found, wanted in zip(jax.tree.leaves(fn(jnp.asarray(x))), expected, strict=True):
         assert isinstance(found, jax.Array)
         assert found.dtype == wanted.dtype == np.float32
         assert_allclose(found, wanted, rtol=5e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_device_selects_the_tails_that_a_sort_gives(rng, dtype):
+    x = (1e4 * rng.normal(size=(3, 4001))).astype(dtype)
+    x[1], x[2] = x[1] // 10_000, np.sort(x[2])
+    misleading, with_nan = x.copy(), x.copy()
+    misleading[0, ::4] += 10**6
+    with_nan[0, 5] = np.nan if dtype is np.float32 else 0
+    tails = jax.jit(lambda x: selection.tails(x, 201))
+    assert "population_count" in str(tails.trace(x).jaxpr)
+    for draws in x, misleading, -misleading, with_nan:
+        assert_array_equal(tails(draws), [np.sort(draws)[:, :201], np.sort(draws)[:, -201:]])
+
+
+def test_one_long_set_takes_few_copies_of_itself(rng):
+    x = rng.normal(size=(4, 530_001))
+    tracemalloc.start()
+    jb.rhat(x), jb.ess(x, "sd")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * x.nbytes
 
 
 @pytest.mark.parametrize("name", STATISTICS)

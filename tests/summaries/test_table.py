@@ -76,6 +76,14 @@ def test_the_table_prints_small_and_offset_values(z):
     assert "!" not in text
 
 
+def test_a_table_fits_a_hundred_columns(z):
+    plain = str(jb.summary({"sigma": 200 + 30 * z})).splitlines()
+    assert len(plain) == 2 and "95% HPD" in plain[0]
+    wide = str(jb.summary({"epoch_of_transit": 2459000.5012 + 3e-4 * z + [[0], [0], [0], [1e-3]]}))
+    assert "! R-hat" in wide and wide.count("epoch_of_transit") == 2
+    assert max(map(len, plain + wide.splitlines())) <= 100
+
+
 def test_a_long_table_is_shortened_but_keeps_a_stuck_chain_in_view(rng):
     x = rng.normal(size=(4, 500, 100))
     x[1, :, 50] = 0
