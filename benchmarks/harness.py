@@ -47,20 +47,23 @@ def medians(*fns, seconds=0.5):
     return [statistics.median(record) for record in times]
 
 
-def peak_megabytes(fn):
-    """How far one call raises the process's resident memory (Linux; None elsewhere)."""
+def resident_megabytes():
+    """The process's resident memory (Linux; None elsewhere)."""
     statm = pathlib.Path("/proc/self/statm")
     if not statm.exists():
         return None
+    return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
-    def resident():
-        return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
-    readings, done = [resident()], threading.Event()
+def peak_megabytes(fn):
+    """How far one call raises the process's resident memory, where that is known."""
+    if resident_megabytes() is None:
+        return None
+    readings, done = [resident_megabytes()], threading.Event()
 
     def watch():
         while not done.wait(0.001):
-            readings.append(resident())
+            readings.append(resident_megabytes())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
