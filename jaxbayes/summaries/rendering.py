@@ -69,7 +69,7 @@ def text(grid: list[list[str]], notes: Sequence[str]) -> str:
 
 
 def aligned(grid: Sequence[Sequence[str]], *, flagged: bool = False) -> list[str]:
-    """Lines with the names to the left and the values to the right. Flags come last, as they are."""
+    """Lines with the names to the left and the values to the right. Flags come last."""
     first, *widths = (max(map(len, column)) for column in zip(*grid, strict=True))
     widths[-1] *= not flagged
     return [

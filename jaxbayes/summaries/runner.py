@@ -19,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jaxbayes.core.arguments import is_traced
-from jaxbayes.core.programs import peak_bytes
+from jaxbayes.core.jaxprs import peak_bytes
 from jaxbayes.summaries.blocks import in_blocks
 
 _DEVICE_BYTES = 2**32
