@@ -16,6 +16,14 @@ T = TypeVar("T")
 
 STATUS_TAG = "jaxbayes.status"
 """Marks each status in a traced program, so that `batch` finds those that aren't returned."""
+VALUE_TAG = "jaxbayes.status_of_value"
+"""The same for a bare value, such as an interval, whose status counts only if it is used."""
+
+
+def tuned(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
+    """`compiled`, with a CPU's widest vectors. JAX takes such options only in an eager call."""
+    options = {"xla_cpu_prefer_vector_width": 512}
+    return jax.jit(fn, static_argnames=static_argnames, compiler_options=options)
 
 
 def compiled(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
@@ -55,7 +63,8 @@ def deliver(result: T, status: Any, findings: Sequence[Finding]) -> T:
     """Hand a concluded result to the caller."""
     if not is_eager():
         # `grad` prunes a tag that nothing reads. XLA drops this `select` again.
-        tagged = jnp.any(checkpoint_name(status, STATUS_TAG))
+        tag = STATUS_TAG if hasattr(result, "status") else VALUE_TAG
+        tagged = jnp.any(checkpoint_name(status, tag))
         return jax.tree.map(lambda x: jax.lax.select(tagged, x, x), result)
     if int(status):
         report(findings)

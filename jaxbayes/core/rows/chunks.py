@@ -56,16 +56,17 @@ def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | No
     jaxpr = program.code.jaxpr
     cells = [*jaxpr.invars[len(program.constants) :], *jaxpr.outvars]
     row_bytes = 4 + sum(map(bytes_of, cells))
-    working = row_bytes + peak_bytes(jaxpr)
     local = next(device for device in devices if device.process_index == jax.process_index())
     if mapping.is_accelerator(local):
         memory = (local.memory_stats() or {}).get("bytes_limit", DEVICE_BYTES)
+        working = row_bytes + peak_bytes(jaxpr)
         fitting = limit or _power_of_two(DEVICE_SHARE * memory / working, MAX_ROWS)
         width = min(fitting, _power_of_two(2 * rows - 1, math.inf))
         # A second worker prepares a chunk while the device runs one.
         return Plan(width, width, width, devices, 2 if len(devices) == 1 else 1)
     # On a CPU vectorising pays only for straight-line code whose values stay in the cache.
-    width = 1 if _branches(jaxpr) else _power_of_two(CACHE_BYTES / working, 512)
+    working = math.inf if _branches(jaxpr) else row_bytes + peak_bytes(jaxpr)
+    width = _power_of_two(CACHE_BYTES / working, 512)
     width = width if width >= 16 else 1
     capacity = max(width, _power_of_two(BUFFER_BYTES / row_bytes, MAX_ROWS))
     workers = cores() if len(devices) == 1 else 1

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jaxbayes.core.compiling import STATUS_TAG
+from jaxbayes.core.compiling import STATUS_TAG, VALUE_TAG
 from jaxbayes.core.programs import Program
 
 Outcome = tuple[list[Any], Any]
@@ -50,10 +50,22 @@ def _replay(closed: Any, *args: Any) -> Outcome:
     return read(jaxpr.outvars), status
 
 
-def _holds_status(eqn: Any) -> bool:
+def needed_steps(jaxpr: Any) -> list[Any]:
+    """The equations that the outputs, an effect, or a result with a `.status` depend on."""
+    wanted, kept = set(map(id, jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        used = not wanted.isdisjoint(map(id, eqn.outvars))
+        if used or eqn.effects or _holds_status(eqn, (STATUS_TAG,)):
+            wanted.update(map(id, eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]
+
+
+def _holds_status(eqn: Any, tags: tuple[str, ...] = (STATUS_TAG, VALUE_TAG)) -> bool:
     if eqn.primitive.name == "name":
-        return bool(eqn.params["name"] == STATUS_TAG)
-    return any(_holds_status(e) for inner in core.jaxprs_in_params(eqn.params) for e in inner.eqns)
+        return eqn.params["name"] in tags
+    inside = (e for inner in core.jaxprs_in_params(eqn.params) for e in inner.eqns)
+    return any(_holds_status(e, tags) for e in inside)
 
 
 def _apply(eqn: Any, args: list[Any]) -> list[Any]:

@@ -12,25 +12,26 @@ from jax import lax
 from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbayes.core.compiling import compiled
+from jaxbayes.core.compiling import compiled, tuned
 from jaxbayes.core.programs import Program
-from jaxbayes.core.rows.harvest import harvest
+from jaxbayes.core.rows.harvest import harvest, needed_steps
 from jaxbayes.core.rows.tables import from_host, to_host
 
 T = TypeVar("T")
 
 
 def without_unread(program: Program, columns: list[T]) -> tuple[Program, list[T]]:
-    """Keep only the last inputs, one for each of `columns`, that the program reads.
+    """Keep only the steps that are needed, and those of `columns`, the last inputs, that they read.
 
     A wide table then costs no more than a narrow one. The new program returns a flat list.
     """
     old = program.code.jaxpr
-    used = {*old.outvars, *(atom for eqn in old.eqns for atom in eqn.invars)}
+    eqns = needed_steps(old)
+    used = {*old.outvars, *(atom for eqn in eqns for atom in eqn.invars)}
     split = len(old.invars) - len(columns)
     read = {var: x for var, x in zip(old.invars[split:], columns, strict=True) if var in used}
     inputs = [*old.invars[:split], *read]
-    jaxpr = core.Jaxpr([], inputs, old.outvars, old.eqns, old.effects, old.debug_info)
+    jaxpr = core.Jaxpr([], inputs, old.outvars, eqns, old.effects, old.debug_info)
     flat = jax.tree.structure([0] * len(old.outvars))
     code = dataclasses.replace(program.code, jaxpr=jaxpr, outputs=flat)
     return Program(program.constants, code), list(read.values())
@@ -98,7 +99,7 @@ def _whole(
     return [x.reshape(blocks * width, *x.shape[2:])[:length] for x in results]
 
 
-chunk = compiled(_chunk, "width", "capacity", "mesh")
+chunk = tuned(_chunk, "width", "capacity", "mesh")
 whole = compiled(_whole, "length", "width", "mesh")
 
 

@@ -18,7 +18,6 @@ from jaxbayes.modeling.coordinates import Axes
 
 _GRID = 3
 """Points of the rough grid for each panel that there is room for."""
-_ROUGH_RULE = np.polynomial.legendre.leggauss(11)
 
 
 class OnAxis(dist.Distribution):
@@ -252,9 +251,9 @@ class Marginal(OnAxis):
             later, last = last, coefficients[..., k, None] + 2 * y * last - later
         return top[panel] + jnp.minimum(coefficients[..., :1] + y * last - later, 1)
 
-    def _partial(self, panel: Array, y: Array, gauss: Any = None) -> tuple[Array, Array]:
+    def _partial(self, panel: Array, y: Array) -> tuple[Array, Array]:
         """The mass of a panel up to `y`, and its slope there."""
-        points, weights = (x.astype(y.dtype) for x in gauss or (rule().points, rule().weights))
+        points, weights = rule().points.astype(y.dtype), rule().weights.astype(y.dtype)
         half = (y[..., None] + 1) / 2
         points = -1 + half * (np.pad(points, (0, 1), constant_values=1) + 1)
         density = jnp.exp(self._polynomial(panel, points))
@@ -308,13 +307,15 @@ class Marginal(OnAxis):
         count, used = _GRID * len(self.ends), jnp.sum(self.ends[:, 1] > self.ends[:, 0])
         each = (count - 1) // jnp.maximum(used, 1)
         panel = jnp.minimum(jnp.arange(count) // each, used - 1)
-        y = jnp.minimum(2 * (jnp.arange(count) - panel * each) / each - 1, 1).astype(
-            self.width.dtype
-        )
-        t = spanning(self.ends[panel], y[:, None])[:, 0]
-        log_density = self._polynomial(panel, y[:, None])[:, 0]
-        mass = self._partial(panel, y, _ROUGH_RULE)[0]
-        below = jnp.minimum(self.below[panel] + mass, self.below[panel + 1])
+        steps = (jnp.arange(count) - panel * each)[:, None] + np.array([0, 0.5, 1])
+        y = jnp.minimum(2 * steps / each - 1, 1).astype(self.width.dtype)
+        t, log_density = spanning(self.ends[panel], y), self._polynomial(panel, y)
+        left, middle, right = jnp.exp(log_density).T
+        cells = (t[:, 2] - t[:, 0]) * (left + 4 * middle + right) / 6  # Simpson's rule
+        before = jnp.cumsum(cells) - cells
+        below = self.below[panel] + before - before[panel * each]
+        below = jnp.clip(below, self.below[panel], self.below[panel + 1])
+        t, log_density = t[:, 0], log_density[:, 0]
         return self.width * jnp.sinh(t), log_density - jnp.log(self.width * jnp.cosh(t)), below
 
     def grid(self) -> tuple[Array, Array, Array]:

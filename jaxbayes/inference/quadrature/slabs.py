@@ -1,11 +1,10 @@
-"""Integrate out all entries but one: the slab of the posterior at each value of that one.
+"""The rule that integrates out all entries but one, over the slab at each value of that one.
 
 Each slab has its own centre and frame, so the rule follows a curved ridge or a funnel. It is the
 trapezoid rule after a sinh stretch. Its even and odd nodes give two estimates, and so an error.
 """
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from jaxbayes.core.precision import Array, epsilon, float_type, xp
 NODES = {0: 1, 1: 32, 2: 26}
 """Nodes along each axis of a slab, by its dimension. Each level doubles them."""
 MOST_LEVELS = {0: 0, 1: 6, 2: 2}
-_MOST_MOVES = 23
 
 Density = Callable[[Array, list[Array]], Array]
 """From each slab's outer `u`, and the inner ones on a grid, to log-densities (-inf for NaN)."""
@@ -94,58 +92,21 @@ def on_grid(density: Density, slabs: Slabs, rules: list[Any]) -> tuple[Array, Ar
     return values, sum(weights, values)
 
 
-def integrate(
-    density: Density, guess: Slabs, worth: Array, bonus: Array
-) -> tuple[Array, Array, Slabs]:
-    """Each slab's log integral and its relative error, and where the slabs were found to lie.
+class Estimate(NamedTuple):
+    """Each slab's log integral and its relative error, and the last grid that went into them.
 
-    `worth` is added to a log integral to say how much it matters: 0 is as much as the whole.
-    `bonus` is what it matters more to the moments, which get only the first few levels.
+    Attributes:
+        values: The log-density on that grid, shaped (slab, *nodes).
+        z: Its nodes along each axis.
     """
-    if guess.dimension == 0:
-        return density(guess.outer, []), 0 * worth, guess
-    tolerance = max(5e-6, 300 * epsilon())
 
-    def attempt(state: Any) -> Any:
-        slabs, moves, *_ = state
-        value, error, values, z = _sum(density, slabs)
-        moved, astray, gain, seen = _recentred(slabs, values, z)
-        hope = xp.minimum(value + gain + worth + bonus, 0)
-        matters = xp.minimum(value + worth + bonus * (slabs.level < 2), 0)
-        poor = xp.log(error) + matters > np.log(tolerance)
-        if slabs.dimension > 1:
-            lost = (error > 0.1) & (moves % 6 == 5) & xp.any(error < 0.01)
-            moved, astray = _beside_resolved(slabs, moved, guess, error, lost), astray | lost
-            hope = xp.where(lost & (hope > -200), 0, hope)
-        move = astray & (error > 0.01) & xp.where(seen, poor, hope > -20) & (moves < _MOST_MOVES)
-        deepen = xp.any(poor) & ~xp.any(move) & (slabs.level < MOST_LEVELS[slabs.dimension])
-        following = slabs._replace(
-            centre=xp.where(move, moved.centre, slabs.centre),
-            frame=xp.where(move, moved.frame, slabs.frame),
-            log_volume=xp.where(move, moved.log_volume, slabs.log_volume),
-            level=slabs.level + deepen,
-        )
-        return following, moves + 1, xp.any(move) | deepen, value, error
-
-    slabs, _, _, value, error = while_loop(
-        lambda s: s[2], attempt, (guess, 0, np.True_, worth, worth)
-    )
-    return value, error, slabs
+    value: Array
+    error: Array
+    values: Array
+    z: list[Array]
 
 
-def _beside_resolved(slabs: Slabs, moved: Slabs, guess: Slabs, error: Array, lost: Array) -> Slabs:
-    """`moved`, where a slab `lost` in a funnel starts again like the nearest resolved one."""
-    apart = xp.abs(slabs.outer[:, None] - slabs.outer)
-    nearest = xp.argmin(xp.where(error < 0.01, apart, np.inf), 1)
-    centre = guess.centre + (slabs.centre - guess.centre)[:, nearest]
-    return moved._replace(
-        centre=xp.where(lost, centre, moved.centre),
-        frame=xp.where(lost, slabs.frame[..., nearest], moved.frame),
-        log_volume=xp.where(lost, slabs.log_volume[nearest], moved.log_volume),
-    )
-
-
-def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
+def estimate(density: Density, slabs: Slabs) -> Estimate:
     """The rule at the slabs' level, as interleaved grids of the first level's size."""
     dimension, kind = slabs.dimension, slabs.centre.dtype
     size, stride = NODES[dimension], 1 << slabs.level
@@ -168,97 +129,11 @@ def _sum(density: Density, slabs: Slabs) -> tuple[Array, Array, Array, list]:
 
     count = len(slabs.log_volume)
     top, sums = xp.full(count, np.finfo(kind).min / 2, kind), xp.zeros((2 + dimension, count), kind)
-    state = (
-        0,
-        top,
-        sums,
-        xp.zeros((count, *[size] * dimension), kind),
-        [xp.zeros(size, kind)] * dimension,
-    )
-    _, top, sums, values, z = while_loop(lambda s: s[0] < stride**dimension, add, state)
-    total = xp.where(sums[0] > 0, sums[0], np.inf)
+    grid = xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension
+    _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, (0, top, sums, *grid))
+    whole, on_rim, alternating = sums[0], sums[1], sums[2:]
+    total = xp.where(whole > 0, whole, np.inf)
     # On a smooth density the error squares at each halving. If levels were needed, it may not.
-    halving = xp.abs(sums[2:]).sum(0) / total
-    error = (
-        halving * xp.where(slabs.level < 2, xp.minimum(1, 1.5 * halving), 1 / 3) + sums[1] / total
-    )
-    return top + xp.log(sums[0]) + slabs.log_volume, error, values, z
-
-
-def _recentred(slabs: Slabs, values: Array, z: list[Array]) -> tuple[Slabs, Array, Array, Array]:
-    """Slabs fitted to the parabola at their best node, which of them move much, and the gain."""
-    dimension, size = slabs.dimension, len(z[0])
-    flat = values.reshape(len(values), -1)
-    top, best = xp.max(flat, 1), xp.argmax(flat, 1)
-    strides = [size ** (dimension - 1 - axis) for axis in range(dimension)]
-    exact = [best // stride % size for stride in strides]
-    inner = [xp.clip(index, 1, size - 2) for index in exact]
-
-    def near(*shifts: int) -> Array:
-        place: Array = sum(
-            (i + s) * stride for i, s, stride in zip(inner, shifts, strides, strict=True)
-        )
-        return xp.take_along_axis(flat, place[:, None], 1)[:, 0] - top
-
-    centre, steps, widths, gain = near(*[0] * dimension), [], [], 0 * top
-    high = values > top.reshape(-1, *[1] * dimension) - 2
-    seen = True
-    for axis, (nodes, index) in enumerate(zip(z, inner, strict=True)):
-        place = along(np.arange(size, dtype=np.int32), axis, dimension)
-        first = xp.where(high, place, size - 1).reshape(len(high), -1).min(1)
-        last = xp.where(high, place, 0).reshape(len(high), -1).max(1)
-        broad = (last - first >= 2) & (first > 0) & (last < size - 1)
-        seen &= broad
-        unit = np.eye(dimension, dtype=int)[axis]
-        sides = near(*-unit), near(*unit)
-        left, right = nodes[index] - nodes[index - 1], nodes[index + 1] - nodes[index]
-        up, down = (
-            (centre - xp.maximum(sides[0], -1e4)) / left,
-            (xp.maximum(sides[1], -1e4) - centre) / right,
-        )
-        bend = 2 * (up - down) / (left + right)
-        slope = (up * right + down * left) / (left + right)
-        curved = bend > 1e-6 / (left * right)
-        rim = exact[axis] != index
-        step = xp.where(curved & ~rim, nodes[index] + slope / bend, nodes[exact[axis]])
-        width = xp.where(curved, bend**-0.5, 1e3 * xp.maximum(left, right))
-        plateau = broad & (width > (nodes[last] - nodes[first]) / 2)
-        step = xp.where(plateau, (nodes[last] + nodes[first]) / 2, step)
-        width = xp.where(plateau, (nodes[last] - nodes[first]) / 4, width)
-        # An edge of the support is no curvature.
-        walled = xp.isinf(sides[0]) != xp.isinf(sides[1])
-        steps.append(xp.where(walled, xp.where(xp.abs(step) > 4, step, 0), step))
-        widths.append(xp.where(walled, xp.where(xp.abs(step) > 4, left, 1), width))
-        gain += xp.where(curved & ~rim, 1.5 * slope**2 / bend + xp.maximum(xp.log(width), 0), 100)
-        # A peak with heavy flanks may be far higher than its parabola.
-        gain += 3 * xp.where(walled, 0, xp.abs(up * left) + xp.abs(down * right))
-
-    columns = [slabs.frame[:, axis] * width for axis, width in enumerate(widths)]
-    change = sum(xp.log(width) for width in widths)
-    astray = (
-        sum(
-            (xp.abs(s) > 0.6 * xp.minimum(w, 1)) | (xp.abs(xp.log(w)) > 0.4)
-            for s, w in zip(steps, widths, strict=True)
-        )
-        > 0
-    )
-    if dimension == 2:
-        twist = sum(a * b * near(a, b) for a, b in itertools.product((-1, 1), repeat=2))
-        area = (z[0][inner[0] + 1] - z[0][inner[0] - 1]) * (z[1][inner[1] + 1] - z[1][inner[1] - 1])
-        rho = xp.clip(
-            xp.nan_to_num(twist / area * widths[0] * widths[1], posinf=0, neginf=0), -0.98, 0.98
-        )
-        # Far from the peak the cross term is meaningless, and shearing by it loses the slab.
-        rho = rho * (
-            sum(
-                (xp.abs(s) > 4) | (xp.abs(xp.log(w)) > 1.5)
-                for s, w in zip(steps, widths, strict=True)
-            )
-            == 0
-        )
-        columns[0] = (columns[0] + rho * columns[1]) / xp.sqrt(1 - rho**2)
-        change, astray = change - xp.log1p(-(rho**2)) / 2, astray | (xp.abs(rho) > 0.4)
-    centre = slabs.centre + sum(slabs.frame[:, axis] * step for axis, step in enumerate(steps))
-    moved = Slabs(slabs.outer, centre, xp.stack(columns, 1), slabs.log_volume + change, slabs.level)
-    sound = xp.isfinite(top) & xp.isfinite(centre).all(0) & xp.isfinite(change)
-    return moved, astray & sound, xp.nan_to_num(gain), seen
+    halving = xp.abs(alternating).sum(0) / total
+    error = halving * xp.where(slabs.level < 2, xp.minimum(1, 1.5 * halving), 1 / 3)
+    return Estimate(top + xp.log(whole) + slabs.log_volume, error + on_rim / total, *grid)

@@ -18,7 +18,7 @@ from jaxbayes.core.control import constant, each, specialize
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import Array, epsilon, float_type, is_eager, xp
 from jaxbayes.inference.probes.axis_scan import SIDES, Scan, deepest
-from jaxbayes.inference.quadrature import panels, slabs
+from jaxbayes.inference.quadrature import centring, panels, slabs
 from jaxbayes.inference.quadrature.panels import Sampled, log_sum
 from jaxbayes.inference.quadrature.slabs import Slabs
 from jaxbayes.modeling.coordinates import Axes, Coordinates
@@ -119,7 +119,7 @@ def take_turns(
             stretch = xp.log(width * xp.cosh(t.ravel())) - log_unit
             bonus = 2 * xp.maximum(far.ravel() - 1.5, 0)
             start = guess(width * xp.sinh(t.ravel()))
-            value, error, found = slabs.integrate(partial(density, index), start, stretch, bonus)
+            value, error, found = centring.integrate(partial(density, index), start, stretch, bonus)
             value = value + stretch
             error = xp.where(value + bonus > -30, error, 0)
             return Sampled(value.reshape(t.shape), error.reshape(t.shape), _by_panel(found, len(t)))
