@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 STATUS_TAG = "jaxbayes.status"
 """Marks each status in a traced program, so that `batch` finds those that aren't returned."""
-VALUE_TAG = "jaxbayes.status_of_value"
-"""The same for a bare value, such as an interval, whose status counts only if it is used."""
+SUMMARY_TAG = "jaxbayes.status_of_summary"
+"""The same for a summary, which counts only if it is used: `hpd()` gives every parameter's."""
 
 
 def tuned(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
@@ -59,11 +59,10 @@ def checked(
     return decorate
 
 
-def deliver(result: T, status: Any, findings: Sequence[Finding]) -> T:
+def deliver(result: T, status: Any, findings: Sequence[Finding], tag: str = STATUS_TAG) -> T:
     """Hand a concluded result to the caller."""
     if not is_eager():
         # `grad` prunes a tag that nothing reads. XLA drops this `select` again.
-        tag = STATUS_TAG if hasattr(result, "status") else VALUE_TAG
         tagged = jnp.any(checkpoint_name(status, tag))
         return jax.tree.map(lambda x: jax.lax.select(tagged, x, x), result)
     if int(status):

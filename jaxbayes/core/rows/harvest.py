@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jaxbayes.core.compiling import STATUS_TAG, VALUE_TAG
+from jaxbayes.core.compiling import STATUS_TAG, SUMMARY_TAG
 from jaxbayes.core.programs import Program
 
 Outcome = tuple[list[Any], Any]
@@ -51,7 +51,7 @@ def _replay(closed: Any, *args: Any) -> Outcome:
 
 
 def needed_steps(jaxpr: Any) -> list[Any]:
-    """The equations that the outputs, an effect, or a result with a `.status` depend on."""
+    """The equations that the outputs, an effect, or a result other than a summary depend on."""
     wanted, kept = set(map(id, jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
         used = not wanted.isdisjoint(map(id, eqn.outvars))
@@ -61,7 +61,7 @@ def needed_steps(jaxpr: Any) -> list[Any]:
     return kept[::-1]
 
 
-def _holds_status(eqn: Any, tags: tuple[str, ...] = (STATUS_TAG, VALUE_TAG)) -> bool:
+def _holds_status(eqn: Any, tags: tuple[str, ...] = (STATUS_TAG, SUMMARY_TAG)) -> bool:
     if eqn.primitive.name == "name":
         return eqn.params["name"] in tags
     inside = (e for inner in core.jaxprs_in_params(eqn.params) for e in inner.eqns)

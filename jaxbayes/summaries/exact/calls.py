@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from jax import lax
 
 from jaxbayes.core.arguments import as_floats, check_probability
-from jaxbayes.core.compiling import compiled, deliver
+from jaxbayes.core.compiling import SUMMARY_TAG, compiled, deliver
 from jaxbayes.core.densities import scalars
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, working_precision
@@ -74,7 +74,7 @@ def _call(summary: str, distribution: Any, levels: Any, count: int = 0) -> Any:
             "has no exact summary. Summarise the distribution inside it, or draws from it."
         )
     with working_precision():
-        return deliver(*_kernel(pack(d), levels, summary=summary, shape=shape, count=count))
+        return deliver(*_kernel(pack(d), levels, summary=summary, shape=shape, count=count), SUMMARY_TAG)
 
 
 def _summarise(
