@@ -6,7 +6,7 @@ branches that aren't taken, and lets Ctrl-C in.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +16,8 @@ from jax import lax
 
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import is_eager
+from jaxbayes.core.programs import Program, trace
+from jaxbayes.core.status import Finding, report
 from jaxbayes.core.streamlining import hoist
 
 T = TypeVar("T")
@@ -63,6 +65,20 @@ def staged(fn: Callable[..., T]) -> Callable[..., T]:
     """`fn` itself when eager. In a trace it is under `jit`, so that two calls trace it once."""
     compiled = jax.jit(fn)
     return functools.wraps(fn)(lambda *args: (fn if is_eager() else compiled)(*args))
+
+
+def as_program(fn: Callable[..., T], *args: Any) -> T:
+    """`fn(*args)` in JAX, compiled once for all functions that compute the same."""
+    return fetch(_run(trace(fn, *args), *args)) if is_eager() else fn(*args)
+
+
+_run = jax.jit(Program.__call__)
+
+
+def stop_at_faults(findings: Sequence[Finding]) -> None:
+    """Raise a fault now, in an eager call, rather than after work that it makes pointless."""
+    if is_eager():
+        report([finding for finding in findings if finding.fatal])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -11,7 +11,8 @@ The words that these modules share:
 from jaxbayes.inference import conjugate
 from jaxbayes.inference.approximation import LaplacePosterior, laplace
 from jaxbayes.inference.fitting.fits import Fit, fit_map, fit_mle
-from jaxbayes.inference.nuts.sampling import SampledPosterior, sample
+from jaxbayes.inference.nuts.sampled import SampledPosterior
+from jaxbayes.inference.nuts.sampling import sample
 from jaxbayes.inference.posterior import Posterior
 from jaxbayes.inference.quadrature.integration import IntegratedPosterior, integrate
 

@@ -16,14 +16,13 @@ from jaxbayes.core.control import constant, fetch
 from jaxbayes.core.precision import to_caller, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.inference.fitting.optimum import curvature_at
-from jaxbayes.inference.fitting.peaks import centre_on, find_peak, precise
-from jaxbayes.inference.nuts.sampling import moments_of
-from jaxbayes.inference.posterior import Posterior, Source, result_type
-from jaxbayes.inference.probes import axis_scan
+from jaxbayes.inference.fitting.search import precise
+from jaxbayes.inference.on_axis import NormalOnAxis
+from jaxbayes.inference.posterior import Posterior, Source, moments_of, result_type
 from jaxbayes.inference.probes.ridges import explore
-from jaxbayes.inference.probes.rounding import rounding_findings
-from jaxbayes.inference.quadrature.marginals import NormalOnAxis
-from jaxbayes.inference.target import by_parameter, log_prior_mass, no_gradient, prepare, values_at
+from jaxbayes.inference.probes.tails import heavier
+from jaxbayes.inference.probes.vantage import from_peak
+from jaxbayes.inference.target import by_parameter, log_prior_mass, prepare, values_at
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
@@ -126,25 +125,18 @@ def laplace(
 @checked(on_host=True)
 def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
     start, findings = prepare(problem)
-    peak, labels = find_peak(problem, start, precise()), problem.layout.labels
-    here, frame = centre_on(peak, start)
-    free, sigma = xp.ones(len(frame), bool), linalg.row_norms(frame)
-    top = curvature_at(problem, here, frame, free, in_u=True)
+    vantage, labels = from_peak(problem, start, precise()), problem.layout.labels
+    _, peak, here, frame, scan = vantage
+    top = curvature_at(problem, here, frame, xp.ones(len(frame), bool), in_u=True)
     # At a kink the Hessian says nothing, and the curvature over a sigma stands in.
     smooth = top.regular & top.stationary
     factor = frame @ top.factor(top.regular) + top.undefined_slope(~smooth)
     log_volume = linalg.log_volume(factor)
     log_mass, normalized = fetch(log_prior_mass(problem))
 
-    scan = axis_scan.scan(problem, here, frame)
-    far = explore(
-        problem, here, peak, sigma, scan, xp.ones((len(frame), 2)) * ~(peak.is_summit & top.regular)
-    )
-    restless = constant(linalg.row_norms(peak.frame) / sigma)
-    findings += [
-        no_gradient(peak),
-        *rounding_findings(problem, start, peak, free & peak.is_summit),
-        *axis_scan.improper_findings(problem, here.axes, axis_scan.heavier(far.tails, scan.tails)),
+    far = explore(vantage, xp.ones((len(frame), 2)) * ~(peak.is_summit & top.regular))
+    restless = constant(linalg.row_norms(peak.frame) / vantage.sigma)
+    own = [
         fault(
             Status.NOT_CONVERGED,
             (~peak.is_summit | peak.walled & ~smooth) & (restless >= 0.1 * xp.max(restless)),
@@ -166,7 +158,6 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
             "It may have several peaks, or change in steps that have no gradient.",
             labels=labels,
         ),
-        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
     ]
     posterior = LaplacePosterior(
         names=problem.layout.names,
@@ -178,4 +169,4 @@ def _laplace(problem: Problem) -> tuple[LaplacePosterior, list[Finding]]:
         _factor=factor,
         **by_parameter(here, scan.tails.for_moments),
     )
-    return posterior, findings
+    return posterior, findings + vantage.findings(heavier(far.tails, scan.tails), own)

@@ -9,18 +9,18 @@ import jax
 import numpy as np
 
 from jaxbayes import summaries
+from jaxbayes.core import linalg
 from jaxbayes.core.arguments import is_traced
 from jaxbayes.core.precision import working_precision, xp
 from jaxbayes.core.rows.batching import batch
 from jaxbayes.core.status import Status, static
+from jaxbayes.inference.probes.tails import MARGIN
 from jaxbayes.modeling.model import Model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries import Interval, Summary
 
 P = TypeVar("P", bound="Posterior")
 
-MARGIN = 2e-4
-"""A tail whose exponent is within this of a moment's order counts as lacking that moment."""
 _UNCARRIED = ("source", "_bound_priors")
 
 
@@ -165,6 +165,22 @@ class Posterior:
         ):
             return f"{kind}(names={self.names}, status={self.status})"
         return f"{kind}(status={Status(int(self.status)).name})\n{self.summary()}"
+
+
+def moments_of(draws: Any, log_weights: Any = None) -> tuple[Any, Any]:
+    """The mean and standard deviation of draws shaped (chain, draw, ...)."""
+    draws = xp.asarray(draws)
+    count = draws.shape[0] * draws.shape[1]
+    weights = (
+        xp.ones(count, draws.dtype)
+        if log_weights is None
+        else xp.exp(xp.asarray(log_weights) - log_weights.max()).ravel()
+    )
+    weights, flat = weights / weights.sum(), draws.reshape(count, -1)
+    mean = flat[0] + weights @ (flat - flat[0])
+    std = linalg.row_norms((flat - mean).T * xp.sqrt(weights))
+    std *= (count / max(count - 1, 1)) ** 0.5 if log_weights is None else 1
+    return mean.reshape(draws.shape[2:]), std.reshape(draws.shape[2:])
 
 
 def _over_rows(posteriors: Posterior, fn: Callable[[Any], dict]) -> dict:

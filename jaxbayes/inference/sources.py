@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxbayes.core.arguments import as_key, check_count
-from jaxbayes.inference.nuts.sampling import SampledPosterior
+from jaxbayes.inference.nuts.sampled import SampledPosterior
 from jaxbayes.inference.posterior import Posterior, Source
 from jaxbayes.modeling.model import require_data, require_model
 

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.control import constant, fetch
-from jaxbayes.core.precision import is_eager, xp
-from jaxbayes.core.status import Finding, Status, fault, report
+from jaxbayes.core.control import constant, fetch, stop_at_faults
+from jaxbayes.core.precision import xp
+from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.core.streamlining import hoist
-from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates
@@ -25,17 +24,8 @@ log_prior_mass = jax.jit(Problem.log_prior_mass)
 def prepare(problem: Problem) -> tuple[Coordinates, list[Finding]]:
     """Coordinates anchored at the start, and its faults. An eager call raises them now."""
     start, findings = fetch(_inspect(problem))
-    if is_eager():
-        report([finding for finding in findings if finding.fatal])
+    stop_at_faults(findings)
     return start, findings
-
-
-def no_gradient(peak: Peak) -> Finding:
-    message = (
-        "The gradient of the log-density is NaN or infinite at the start. Check the inputs for "
-        "NaN, and the likelihood and prior for a root or a logarithm of 0."
-    )
-    return fault(Status.INVALID_INPUT, peak.height == -np.inf, message)
 
 
 def values_at(here: Coordinates, u: Array) -> dict[str, Array]:
@@ -53,7 +43,7 @@ _values = jax.jit(jax.vmap(Coordinates.values, (None, 0)))
 
 def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
     """A posterior's `bounds` and `tails`, from the tail exponents of each entry and side."""
-    limits = xp.stack([here.axes.lower, here.axes.upper], 1)
+    limits = here.axes.limits
     exponents = xp.where(xp.isinf(limits), constant(exponents), np.inf).astype(limits.dtype)
     parts = here.layout.split(xp.concatenate([limits, exponents], 1))
     bounds, tails = {}, {}

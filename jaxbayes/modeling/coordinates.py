@@ -42,6 +42,11 @@ class Axes:
         return xp.isfinite(self.lower) | xp.isfinite(self.upper)
 
     @property
+    def limits(self) -> Array:
+        """The bounds, shaped (entry, side)."""
+        return xp.stack([self.lower, self.upper], -1)
+
+    @property
     def inward(self) -> Array:
         """The sign of `u` that leads away from the bound which is nearer to the anchor."""
         return xp.where(self.anchor - self.lower <= self.upper - self.anchor, 1, -1).astype(np.int8)

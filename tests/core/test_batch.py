@@ -7,6 +7,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from jax import lax
 
@@ -131,6 +132,15 @@ def test_a_status_is_counted_wherever_it_is_made(name):
     x = np.array([4.0, 400.0])
     with pytest.warns(jb.InferenceWarning, match=r"1 of 2 rows.* 1 INACCURATE \(row 1\)\."):
         np.testing.assert_allclose(jb.batch(fn, x), expected(x), rtol=1e-14)
+
+
+def test_a_summary_counts_only_if_it_is_used():
+    def medians(scale):
+        return [jb.quantile(dist.Normal(1.0, s), 0.5) for s in (abs(scale), scale)]
+
+    np.testing.assert_array_equal(jb.batch(lambda s: medians(s)[0], [1.0, -1.0]), [1, 1])
+    with pytest.warns(jb.InferenceWarning, match=r"1 INVALID_INPUT \(row 1\)"):
+        jb.batch(lambda s: medians(s)[1], [1.0, -1.0])
 
 
 def test_a_branch_that_a_row_does_not_take_is_not_counted(either_path):

@@ -186,6 +186,14 @@ def test_any_optax_optimizer(optimizer):
     assert_allclose(fit.params["H0"], SLOPE, rtol=1e-9)
 
 
+def test_a_fresh_optimizer_compiles_nothing(no_compilation):
+    model, data, inputs = problems.hubble()
+    jb.fit_mle(model, data, inputs=inputs, optimizer=optax.adam(0.3))
+    with no_compilation():
+        fit = jb.fit_mle(model, 2 * data, inputs=inputs, optimizer=optax.adam(0.3))
+    assert_allclose(fit.params["H0"], 2 * SLOPE, rtol=1e-9)
+
+
 def test_an_optimizer_that_doesnt_move_warns():
     model = jb.Model(poisson, {"rate": positive()}, FLAT)
     with pytest.warns(jb.InferenceWarning, match="not converged"):

@@ -59,7 +59,7 @@ def plan_chunks(program: Program, rows: int, devices: list[Any], limit: int | No
     local = next(device for device in devices if device.process_index == jax.process_index())
     if mapping.is_accelerator(local):
         memory = (local.memory_stats() or {}).get("bytes_limit", DEVICE_BYTES)
-        working = row_bytes + peak_bytes(jaxpr)
+        working: float = row_bytes + peak_bytes(jaxpr)
         fitting = limit or _power_of_two(DEVICE_SHARE * memory / working, MAX_ROWS)
         width = min(fitting, _power_of_two(2 * rows - 1, math.inf))
         # A second worker prepares a chunk while the device runs one.

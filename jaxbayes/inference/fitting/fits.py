@@ -16,11 +16,12 @@ from jaxbayes.core.compiling import checked, compiled
 from jaxbayes.core.control import fetch
 from jaxbayes.core.precision import working_precision, xp
 from jaxbayes.core.status import Finding, Status, static
+from jaxbayes.inference.fitting.modes import find_mode, pressed, reached
 from jaxbayes.inference.fitting.optimum import optimum_at
-from jaxbayes.inference.fitting.peaks import find_mode, pressed, reached
+from jaxbayes.inference.fitting.search import no_gradient
 from jaxbayes.inference.fitting.verdicts import fit_findings
 from jaxbayes.inference.probes.rounding import rounding_findings
-from jaxbayes.inference.target import log_prior_mass, no_gradient, prepare
+from jaxbayes.inference.target import log_prior_mass, prepare
 from jaxbayes.information.matrix import spread
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model

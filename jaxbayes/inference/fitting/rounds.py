@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxbayes.core import linalg
-from jaxbayes.core.control import each
+from jaxbayes.core.control import constant, each
 from jaxbayes.core.precision import Array, epsilon, xp
 from jaxbayes.inference.fitting.descent import Point
 from jaxbayes.modeling.coordinates import Axes
@@ -84,7 +84,7 @@ class State(NamedTuple):
 
 def unexplored(anchor: Array) -> Peak:
     """The start of a search. Its first differences are short, and its frame grows as needed."""
-    no, zero = np.False_, xp.zeros((), anchor.dtype)
+    anchor, no, zero = constant(anchor), np.False_, xp.zeros((), anchor.dtype)
     frame = 3 * epsilon() ** 0.5 * xp.eye(anchor.size, dtype=anchor.dtype)
     flags = xp.zeros(anchor.shape, bool)
     return Peak(

@@ -11,8 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbayes.core.control import choose, cond, constant, specialize, while_loop
+from jaxbayes.core.control import as_program, choose, cond, constant, specialize, while_loop
 from jaxbayes.core.precision import Array, epsilon, xp
+from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.inference.fitting import descent
 from jaxbayes.inference.fitting.descent import Point
 from jaxbayes.inference.fitting.rounds import LONGEST, Peak, State, judge, take_survey
@@ -20,6 +21,21 @@ from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
 _ROUNDS = 100
+ROUGH = 0.05
+"""In sigmas: near enough to the top for a posterior that is only centred there."""
+
+
+def precise() -> float:
+    """In sigmas: as near to the top as the precision allows."""
+    return 1e-9 if epsilon() < 1e-10 else 3e-4
+
+
+def no_gradient(peak: Peak) -> Finding:
+    message = (
+        "The gradient of the log-density is NaN or infinite at the start. Check the inputs for "
+        "NaN, and the likelihood and prior for a root or a logarithm of 0."
+    )
+    return fault(Status.INVALID_INPUT, peak.height == -np.inf, message)
 
 
 def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Callable[..., Peak]:
@@ -144,11 +160,15 @@ def _descend(
     def by_lbfgs() -> tuple[Point, Array]:
         return descent.lbfgs(evaluate, reach, origin, steps, tolerance / 2)
 
+    def by_optimizer() -> tuple[Point, Array]:
+        # It may hold a line search, which has to trace the loss.
+        return as_program(lambda origin: descent.follow(optimizer, evaluate, origin), origin)
+
     origin = Point(0 * kick, centre.loss, centre.gradient @ basis)
     if optimizer is None:
         point, taken = by_lbfgs()
     else:
         # Most optimizers never settle on the top, so the last sigma is always left to L-BFGS.
         far = (xp.linalg.norm(origin.gradient) > 1) & (steps > 0)
-        point, taken = cond(far, lambda: descent.follow(optimizer, evaluate, origin), by_lbfgs)
+        point, taken = cond(far, by_optimizer, by_lbfgs)
     return basis @ (point.z + kick * xp.minimum(0.3, reach(kick) / 16) * (taken == 0)), taken

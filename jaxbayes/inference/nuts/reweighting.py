@@ -12,13 +12,16 @@ from jax import Array
 from jaxbayes import summaries
 from jaxbayes.core import linalg
 from jaxbayes.core.compiling import checked
-from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.control import cond, constant, fetch, stop_at_faults
 from jaxbayes.core.mapping import map_points
-from jaxbayes.core.precision import epsilon, float_type, is_eager, working_precision, xp
-from jaxbayes.core.status import Finding, Status, doubt, fault, report
-from jaxbayes.inference.nuts.sampling import SampledPosterior
+from jaxbayes.core.precision import epsilon, float_type, working_precision, xp
+from jaxbayes.core.status import Finding, Status, doubt, fault
+from jaxbayes.inference.nuts.sampled import SampledPosterior
 from jaxbayes.inference.posterior import Source
 from jaxbayes.inference.probes import axis_scan
+from jaxbayes.inference.probes.tails import improper_findings
+from jaxbayes.inference.probes.vanishing import vanishing_findings
+from jaxbayes.inference.probes.vantage import MOST_DENSE
 from jaxbayes.inference.sources import flat, source_of
 from jaxbayes.inference.target import by_parameter
 from jaxbayes.modeling.coordinates import Axes, Coordinates
@@ -26,7 +29,6 @@ from jaxbayes.modeling.model import Model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.tails import pareto_k, pareto_k_of_weights
 
-_MOST_DENSE = 200
 _FEWEST_DRAWS = 100
 
 
@@ -114,13 +116,12 @@ def _reweight(
             "The new log prior is NaN or +inf at some draws.",
         ),
     ]
-    if is_eager():
-        report([finding for finding in findings if finding.fatal])
+    stop_at_faults(findings)
     frame = _frame(here.axes.inverse(entries), fixed)
     scan = axis_scan.scan(new, here, frame)
     k, doubts = _judge(fixed)
-    findings += axis_scan.improper_findings(new, here.axes, scan.tails) + doubts
-    findings += axis_scan.trap_findings(new, here, frame, scan.vanishes)
+    findings += improper_findings(new, here.axes, scan.tails) + doubts
+    findings += vanishing_findings(new, here, frame, scan.vanishes)
     fields = by_parameter(here, scan.tails.for_moments)
     fields["tails"] = {k: _tails(posterior, k, ends, fixed) for k, ends in fields["tails"].items()}
     result = dataclasses.replace(
@@ -201,7 +202,7 @@ def _frame(u: Array, log_weights: Array) -> Array:
     u = xp.where(log_weights[:, None] > -np.inf, u, 0)
     spread = u.T / math.sqrt(len(u))
     scales = xp.maximum(linalg.row_norms(spread), np.finfo(u.dtype).tiny ** 0.5)
-    return linalg.triangular(spread) if u.shape[1] <= min(_MOST_DENSE, len(u) / 4) else scales
+    return linalg.triangular(spread) if u.shape[1] <= min(MOST_DENSE, len(u) / 4) else scales
 
 
 def _judge(log_weights: Array) -> tuple[Array, list[Finding]]:

@@ -1,107 +1,37 @@
 """`sample`: a posterior by NUTS, with its checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes import summaries
-from jaxbayes.core import linalg
 from jaxbayes.core.arguments import as_key, check_count, check_probability
 from jaxbayes.core.compiling import checked
-from jaxbayes.core.control import fetch, refuse_derivative, while_loop
+from jaxbayes.core.control import fetch, refuse_derivative, stop_at_faults, while_loop
 from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.progress import progress_bar
-from jaxbayes.core.status import Finding, Status, doubt, report
-from jaxbayes.inference.fitting.peaks import centre_on, find_peak
-from jaxbayes.inference.fitting.rounds import unexplored
-from jaxbayes.inference.nuts.chains import STATS, Sampler, Tuning, run_chains
-from jaxbayes.inference.posterior import Posterior, Source, result_type
-from jaxbayes.inference.probes import axis_scan
+from jaxbayes.core.status import Finding, Status, doubt
+from jaxbayes.inference.fitting.search import no_gradient
+from jaxbayes.inference.nuts.chains import run_chains
+from jaxbayes.inference.nuts.sampled import SampledPosterior
+from jaxbayes.inference.nuts.transitions import STATS, Sampler, Tuning
+from jaxbayes.inference.posterior import Source
 from jaxbayes.inference.probes.ridges import tails_from_draws
-from jaxbayes.inference.probes.rounding import rounding_findings
-from jaxbayes.inference.target import by_parameter, no_gradient, prepare, values_at
-from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.inference.probes.tails import improper_findings
+from jaxbayes.inference.probes.vantage import MOST_DENSE, Vantage, from_peak, from_start
+from jaxbayes.inference.target import by_parameter, prepare, values_at
 from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.diagnostics import rhat_and_ess
 
-_MOST_DENSE = 200
-"""Beyond this many entries there is no search for the peak, and the metric is diagonal."""
 _SHORT_WARMUP, _LONG_WARMUP = 200, 1000
 _FIRST_TARGET, _CAREFUL_TARGET = 0.85, 0.98
 _NO_DERIVATIVE = (
     "jb.sample has no derivative, because NUTS makes discrete choices. Use jb.integrate, "
     "jb.laplace or jb.fit_map, or pass its arguments through jax.lax.stop_gradient."
 )
-
-
-@result_type
-class SampledPosterior(Posterior):
-    """A posterior held as draws. It has the methods of `Posterior`.
-
-    Attributes:
-        draws: Each parameter's draws, shaped (chain, draw, ...).
-        stats: For each draw: `diverging`, `lp`, `energy`, `step_size`, `n_steps` and
-            `acceptance_rate`.
-        log_weights: The draws' log weights after `reweight`, and otherwise None.
-        pareto_k: The Pareto k of those weights.
-    """
-
-    draws: dict[str, Any]
-    stats: dict[str, Any]
-    log_weights: Any = None
-    pareto_k: Any = None
-
-    def reweight(self, prior: Any, **options: Any) -> "SampledPosterior":
-        """The posterior under another prior, by importance weights on these draws.
-
-        One that has lost its `source` needs the options `model`, `data` and `inputs`: see
-        `jaxbayes.inference.nuts.reweighting.reweight`.
-        """
-        from jaxbayes.inference.nuts.reweighting import reweight
-
-        return reweight(self, prior, **options)
-
-    def summary(self, prob: Any = 0.95) -> summaries.Summary:
-        """The table of all parameters, with the diagnostics of the chains."""
-        if np.ndim(self.status):
-            return super().summary(prob)
-        draws = {name: self.draws[name] for name in self.names}
-        table = summaries.summary(
-            draws, prob, log_weights=self.log_weights, group_by_chain=True, bounds=self.bounds
-        )
-        rows = {k: table[k]._replace(mean=m, std=s) for k, (m, s) in self._existing_moments()}
-        return summaries.Summary(rows, prob, self.bounds)
-
-    def _summarize(
-        self, name: str, summarize: Callable[..., Any], *args: Any, bounded: bool
-    ) -> Any:
-        options = {"bounds": self.bounds[name]} if bounded else {}
-        draws = self.draws[name]
-        return summarize(draws, *args, axis=(0, 1), log_weights=self.log_weights, **options)
-
-    def _moments(self, name: str) -> tuple[Any, Any]:
-        return moments_of(self.draws[name], self.log_weights)
-
-
-def moments_of(draws: Any, log_weights: Any = None) -> tuple[Any, Any]:
-    """The mean and standard deviation of draws shaped (chain, draw, ...)."""
-    draws = xp.asarray(draws)
-    count = draws.shape[0] * draws.shape[1]
-    weights = (
-        xp.ones(count, draws.dtype)
-        if log_weights is None
-        else xp.exp(xp.asarray(log_weights) - log_weights.max()).ravel()
-    )
-    weights, flat = weights / weights.sum(), draws.reshape(count, -1)
-    mean = flat[0] + weights @ (flat - flat[0])
-    std = linalg.row_norms((flat - mean).T * xp.sqrt(weights))
-    std *= (count / max(count - 1, 1)) ** 0.5 if log_weights is None else 1
-    return mean.reshape(draws.shape[2:]), std.reshape(draws.shape[2:])
 
 
 def sample(
@@ -166,32 +96,17 @@ def _sample(
 ) -> tuple[SampledPosterior, list[Finding]]:
     problem = refuse_derivative(problem, _NO_DERIVATIVE)
     start, findings = prepare(problem)
-    dense = problem.layout.size <= _MOST_DENSE
-    peak = find_peak(problem, start) if dense else unexplored(start.axes.anchor[:1])
-    here, frame = start, xp.ones_like(start.axes.anchor)
-    if dense:
-        here, frame = centre_on(peak, start)
-        findings.append(no_gradient(peak))
-    scan = axis_scan.scan(problem, here, frame)
-    if is_eager():
-        early = findings + axis_scan.improper_findings(problem, here.axes, scan.tails)
-        report([finding for finding in early if finding.fatal])
+    vantage = (from_peak if problem.layout.size <= MOST_DENSE else from_start)(problem, start)
+    peak, here = vantage.peak, vantage.here
+    early = [no_gradient(peak)] * vantage.searched
+    stop_at_faults(early + improper_findings(problem, here.axes, vantage.scan.tails))
 
-    u, stats, rhat, ess = _draw(
-        key, problem, here, frame, peak.is_summit, warmup, target, sampler, progress
-    )
+    u, stats, rhat, ess = _draw(key, vantage, warmup, target, sampler, progress)
     draws, diverging = values_at(here, u), stats[..., STATS.index("diverging")] > 0
     mixing = _mixing_findings(problem.layout.labels, diverging, rhat, ess)
     troubled = ~peak.is_summit | xp.any(diverging) | xp.any(mixing[1].found)
-    tails, rival = tails_from_draws(problem, here, peak, frame, scan, u, troubled * rhat)
-    if dense:
-        findings += rounding_findings(problem, start, peak, xp.full(len(frame), peak.is_summit))
-    findings += [
-        *axis_scan.improper_findings(problem, here.axes, tails),
-        *mixing,
-        *rival,
-        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
-    ]
+    tails, rival = tails_from_draws(vantage, u, troubled * rhat)
+    findings += vantage.findings(tails, mixing + rival)
     named = dict(zip(STATS, xp.moveaxis(stats, -1, 0), strict=True))
     named |= {"diverging": diverging, "n_steps": named["n_steps"].astype(np.int32)}
     posterior = SampledPosterior(
@@ -205,28 +120,22 @@ def _sample(
 
 
 def _draw(
-    key: Array,
-    problem: Problem,
-    here: Coordinates,
-    frame: Array,
-    has_peak: Array,
-    warmup: Any,
-    target: Any,
-    sampler: Sampler,
-    progress: Any,
+    key: Array, vantage: Vantage, warmup: Any, target: Any, sampler: Sampler, progress: Any
 ) -> tuple[Array, Array, Array, Array]:
     """The draws of `u`, their statistics, R-hat and ESS: from a second run if the first is poor."""
+    problem, peak, here, frame, _ = vantage
     size, kind = len(frame), frame.dtype
-    keys = fetch(_split(key))
+    bits = fetch(jax.random.key_data(key))[-2:]  # whatever kind of key was given
 
     def attempt(state: Any) -> Any:
         second = xp.greater(state[0], 0)
-        usual = xp.where(has_peak & ~second, _SHORT_WARMUP, _LONG_WARMUP)
+        usual = xp.where(peak.is_summit & ~second, _SHORT_WARMUP, _LONG_WARMUP)
         steps = xp.where(warmup < 0, usual, warmup)
         aim = xp.where(second, _CAREFUL_TARGET, _FIRST_TARGET) if target is None else target
         tuning = Tuning(frame, xp.asarray(-np.log(size) / 4, kind), xp.asarray(aim, kind))
+        seed = xp.append(bits, xp.asarray(second, np.uint32))
         with _bar(sampler, steps, progress) as advance:
-            u, stats = run_chains(problem, here, keys[state[0]], tuning, steps, sampler, advance)
+            u, stats = run_chains(problem, here, seed, tuning, steps, sampler, advance)
         return state[0] + 1, u, stats, *rhat_and_ess(u)
 
     def again(state: Any) -> Any:
@@ -245,12 +154,6 @@ def _draw(
         nothing,
     )
     return while_loop(again, attempt, state)[1:]
-
-
-@jax.jit
-def _split(key: Array) -> Array:
-    """Two keys' bits, whatever kind of key was given."""
-    return jax.random.bits(key, (2, 2), jnp.uint32)
 
 
 def _bar(sampler: Sampler, warmup: Any, progress: Any) -> Any:

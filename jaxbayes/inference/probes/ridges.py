@@ -14,14 +14,14 @@ from jaxbayes.core import linalg
 from jaxbayes.core.control import choose, cond, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt
-from jaxbayes.inference.fitting.peaks import ROUGH
 from jaxbayes.inference.fitting.rounds import Peak, unexplored
-from jaxbayes.inference.fitting.search import searcher
-from jaxbayes.inference.probes.axis_scan import Scan, Tails, deepest, heavier, tail_offsets
+from jaxbayes.inference.fitting.search import ROUGH, searcher
+from jaxbayes.inference.probes.axis_scan import deepest, tail_offsets
+from jaxbayes.inference.probes.tails import Tails, heavier
+from jaxbayes.inference.probes.vantage import Vantage
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Distribution
 from jaxbayes.modeling.problem import Problem
-from jaxbayes.summaries.tails import pareto_k, tail_length
 
 _MOST_ENTRIES = 3
 _SLACK = 0.05
@@ -35,79 +35,62 @@ class Report(NamedTuple):
     finding: Finding
 
 
-def explore(
-    problem: Problem, here: Coordinates, peak: Peak, sigma: Array, scanned: Scan, suspicion: Array
-) -> Report:
+def explore(vantage: Vantage, suspicion: Array) -> Report:
     """Follow the tails with the most `suspicion` (entry, side) above 0, and the best bump.
 
     A ridge that leads to a bound is under suspicion too.
     """
-    offsets, bumpy = scanned.bumps()
-    suspicion = suspicion + _ridges(problem, here, peak, sigma)
+    (offsets, bumpy), sigma = vantage.scan.bumps(), vantage.sigma
+    suspicion = suspicion + _ridges(vantage)
     unknown = Tails(*xp.full((2, *suspicion.shape), np.nan, sigma.dtype))
     tails, farthest, place = cond(
         xp.any(suspicion > 0) | xp.any(bumpy),
-        lambda: _explore(problem, here, peak, sigma, offsets, bumpy, suspicion),
+        lambda: _explore(vantage, offsets, bumpy, suspicion),
         lambda: (unknown, xp.zeros(len(sigma), bool), 0 * sigma),
     )
     message = (
         "The posterior has another peak, near $names = $value, with a share of the mass that this "
         "result may miss. Choose one with bounds, or use jb.integrate, for up to 3 parameters."
     )
-    labels = problem.layout.labels
+    labels = vantage.problem.layout.labels
     return Report(tails, doubt(Status.NOT_CONVERGED, farthest, message, labels=labels, value=place))
 
 
-def tails_from_draws(
-    problem: Problem,
-    here: Coordinates,
-    peak: Peak,
-    frame: Array,
-    scanned: Scan,
-    u: Array,
-    unrest: Array,
-) -> tuple[Tails, list[Finding]]:
+def tails_from_draws(vantage: Vantage, u: Array, unrest: Array) -> tuple[Tails, list[Finding]]:
     """The tails of a sampled posterior, and the doubt about a second peak.
 
     A tail is followed if the draws make it look heavy, or if the chains were troubled: `unrest` is
     then each entry's R-hat, and otherwise 0.
     """
-    k = xp.stack(pareto_k(here.axes(u), axis=(0, 1)), 1)
-    k += (1 + k) / tail_length(u.shape[0] * u.shape[1]) ** 0.5  # one standard error
-    exponent = xp.where(k > 0.01, 1 / k, 100)
+    axes, scanned = vantage.here.axes, vantage.scan
+    exponent = Tails.from_draws(axes(u)).exponent
     # The Pareto fit is rough, so by itself it only denies a moment that is clearly lacking.
     fitted = Tails(xp.where(exponent < 1.8, xp.maximum(exponent, 0.5), np.inf), 0 * exponent)
-    if frame.ndim < 2:
+    if not vantage.searched:
         return heavier(fitted, scanned.tails), []
-    sigma = linalg.row_norms(frame)
-    heavy = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1)) & (exponent < 3.5)
-    wander = xp.nan_to_num(u.std((0, 1)) / sigma * unrest, nan=1)
-    far = explore(problem, here, peak, sigma, scanned, wander[:, None] + 1e6 * heavy / exponent)
+    heavy = xp.isinf(axes.limits) & (exponent < 3.5)
+    wander = xp.nan_to_num(u.std((0, 1)) / vantage.sigma * unrest, nan=1)
+    far = explore(vantage, wander[:, None] + 1e6 * heavy / exponent)
     missed = xp.isnan(far.tails.exponent)
     tails = Tails(*(xp.where(missed, a, b) for a, b in zip(fitted, far.tails, strict=True)))
     return heavier(tails, scanned.tails), [far.finding]
 
 
-def _ridges(problem: Problem, here: Coordinates, peak: Peak, sigma: Array) -> Array:
+def _ridges(vantage: Vantage) -> Array:
     """Bounds within ten sigma that other entries can help to reach, as an efficiency's 0."""
+    (problem, peak, here, _, _), sigma = vantage, vantage.sigma
     if all(isinstance(prior, Distribution) for prior in problem.priors) or len(sigma) == 1:
         return xp.zeros((len(sigma), 2), sigma.dtype)
     unit = peak.frame / linalg.row_norms(peak.frame)[:, None]
     tied = xp.sum((unit @ unit.T) ** 2, 1) > 1.02
-    bounded = xp.isfinite(xp.stack([here.axes.lower, here.axes.upper], 1))
+    bounded = xp.isfinite(here.axes.limits)
     return bounded * (tied * (sigma > 0.1) * xp.minimum(sigma, 1))[:, None]
 
 
 def _explore(
-    problem: Problem,
-    here: Coordinates,
-    peak: Peak,
-    sigma: Array,
-    offsets: Array,
-    bumpy: Array,
-    suspicion: Array,
+    vantage: Vantage, offsets: Array, bumpy: Array, suspicion: Array
 ) -> tuple[Tails, Array, Array]:
-    problem, here = constant((problem, here))
+    (problem, peak, here), sigma = constant(vantage[:3]), vantage.sigma
     axes, size = here.axes, len(sigma)
     folds = xp.minimum(deepest(axes) / 1.5, 20 if epsilon() < 1e-10 else 8)[..., None]
     folds = xp.where(axes.has_bound[:, None, None], 1, 0.7) * folds * np.array([0.5, 1])

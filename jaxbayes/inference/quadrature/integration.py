@@ -10,16 +10,17 @@ from jax import Array
 from jaxbayes.core.arguments import as_key, check_count
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import cond, constant, fetch, staged
-from jaxbayes.core.precision import epsilon, to_caller, working_precision, xp
+from jaxbayes.core.precision import epsilon, is_eager, to_caller, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault, static
-from jaxbayes.inference.fitting.peaks import centre_on, find_peak
-from jaxbayes.inference.posterior import MARGIN, Posterior, Source, result_type
+from jaxbayes.inference.posterior import Posterior, Source, result_type
 from jaxbayes.inference.probes import axis_scan
-from jaxbayes.inference.probes.rounding import rounding_findings
+from jaxbayes.inference.probes.tails import MARGIN, Tails, heavier
+from jaxbayes.inference.probes.vantage import from_peak
+from jaxbayes.inference.quadrature.derivatives import with_derivatives
 from jaxbayes.inference.quadrature.joint import Joint, draw_jointly, joint_of
 from jaxbayes.inference.quadrature.marginals import Marginal
 from jaxbayes.inference.quadrature.turns import Turns, entry_of, take_turns
-from jaxbayes.inference.target import by_parameter, log_prior_mass, no_gradient, prepare
+from jaxbayes.inference.target import by_parameter, log_prior_mass, prepare
 from jaxbayes.likelihoods.parameters import Layout
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
@@ -156,10 +157,10 @@ def prior_evidence(problem: Problem, start: Coordinates) -> tuple[Array, Array]:
 
 @staged
 def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], list[Finding]]:
-    peak, labels = find_peak(problem, start), problem.layout.labels
-    here, frame = centre_on(peak, start)
-    scan = axis_scan.scan(problem, here, frame)
-    turns, log_unit = take_turns(problem, here, frame, scan)
+    vantage, labels = from_peak(problem, start), problem.layout.labels
+    here, (turns, log_unit) = vantage.here, take_turns(vantage)
+    if not is_eager():
+        turns = turns._replace(values=with_derivatives(turns, (problem, here)))
     marginals = [
         Marginal(
             entry_of(here.axes, i),
@@ -170,13 +171,10 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         )
         for i in range(len(labels))
     ]
-    tails = axis_scan.heavier(_tails(marginals, turns), scan.tails)
+    tails = heavier(_tails(marginals, turns), vantage.scan.tails)
     log_masses = xp.stack([marginal.log_mass for marginal in marginals])
     error = _error(constant(marginals), turns, constant(log_masses), tails, here)
-    findings = [
-        no_gradient(peak),
-        *rounding_findings(problem, start, peak, xp.isfinite(turns.width) & peak.is_summit),
-        *axis_scan.improper_findings(problem, here.axes, tails),
+    own = [
         fault(
             Status.INACCURATE,
             ~(xp.isfinite(log_masses) & (turns.error[:, 0] < 10)),
@@ -192,7 +190,6 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
             labels=labels,
             error=error,
         ),
-        *axis_scan.trap_findings(problem, here, frame, scan.vanishes),
     ]
     fields = by_parameter(here, tails.for_moments) | {
         "log_evidence": log_masses[0] + log_unit,
@@ -200,27 +197,25 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
         "_marginals": marginals,
         "_joint": joint_of(problem, here, turns),
     }
-    return fields, findings
+    return fields, vantage.findings(tails, own)
 
 
-def _tails(marginals: list[Marginal], turns: Turns) -> axis_scan.Tails:
+def _tails(marginals: list[Marginal], turns: Turns) -> Tails:
     exponent = constant(xp.stack([marginal.exponents for marginal in marginals]))
     # The outermost slabs are rough, so with several entries an exponent is known to about 1%.
     exponent = xp.where(turns.open_ended, exponent - 0.01 * (len(marginals) > 1), np.inf)
-    return axis_scan.Tails(
-        exponent, constant(xp.stack([marginal.levels for marginal in marginals]))
-    )
+    return Tails(exponent, constant(xp.stack([marginal.levels for marginal in marginals])))
 
 
 def _error(
     marginals: list[Marginal],
     turns: Turns,
     log_masses: Array,
-    tails: axis_scan.Tails,
+    tails: Tails,
     here: Coordinates,
 ) -> Array:
     """Each marginal's error, with that of the moments that exist counted at a tenth."""
-    endless = xp.isinf(xp.stack([here.axes.lower, here.axes.upper], 1))
+    endless = xp.isinf(here.axes.limits)
     heaviest = xp.min(xp.where(endless, tails.for_moments, np.inf), 1)
     exists = heaviest[:, None] > np.arange(3) + MARGIN
     own = xp.max(xp.where(exists, turns.error * np.array([1, 0.1, 0.1], log_masses.dtype), 0), 1)

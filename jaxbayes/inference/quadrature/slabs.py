@@ -129,7 +129,7 @@ def estimate(density: Density, slabs: Slabs) -> Estimate:
 
     count = len(slabs.log_volume)
     top, sums = xp.full(count, np.finfo(kind).min / 2, kind), xp.zeros((2 + dimension, count), kind)
-    grid = xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension
+    grid = [xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension]
     _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, (0, top, sums, *grid))
     whole, on_rim, alternating = sums[0], sums[1], sums[2:]
     total = xp.where(whole > 0, whole, np.inf)

@@ -16,8 +16,9 @@ import numpy as np
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, each, specialize
 from jaxbayes.core.mapping import map_points
-from jaxbayes.core.precision import Array, epsilon, float_type, is_eager, xp
+from jaxbayes.core.precision import Array, float_type, xp
 from jaxbayes.inference.probes.axis_scan import SIDES, Scan, deepest
+from jaxbayes.inference.probes.vantage import Vantage
 from jaxbayes.inference.quadrature import centring, panels, slabs
 from jaxbayes.inference.quadrature.panels import Sampled, log_sum
 from jaxbayes.inference.quadrature.slabs import Slabs
@@ -28,7 +29,6 @@ _FOLDS = {0: 20, 1: 14, 2: 11}
 """How many e-folds towards infinity a marginal is followed, by the dimension of its slabs."""
 _CORE = 1.8
 """The two first panels reach this far in t, which is six sigma."""
-_DERIVATIVE_LEVEL = {0: 0, 1: 2, 2: 1}
 
 
 class Turns(NamedTuple):
@@ -88,22 +88,15 @@ def specialized_density(fixed: tuple[Problem, Coordinates]) -> Callable[..., Arr
     return specialize(log_density_at, constant(fixed), np.int32(0), outer, inner)
 
 
-def take_turns(
-    problem: Problem, here: Coordinates, frame: Array, scanned: Scan
-) -> tuple[Turns, Array]:
-    """Integrate about the anchor of `here`, where the covariance of `u` is near frame @ frameᵀ.
-
-    Also return the log of the unit in which the marginals are given.
-    """
+def take_turns(vantage: Vantage) -> tuple[Turns, Array]:
+    """The marginals, with no derivative, and the log of the unit in which they are given."""
+    problem, _, here, frame, scanned = vantage
     axes, size, kind = constant(here.axes), len(frame), frame.dtype
     density, dimension = specialized_density((problem, here)), size - 1
-    sigma, capacity = linalg.row_norms(frame), 32 if dimension else 64
+    sigma, capacity = vantage.sigma, 32 if dimension else 64
     # Far towards infinity a user's formulas are mostly rounding, and a tail is a power law anyway.
-    enough = xp.maximum(_FOLDS[dimension], xp.where(axes.has_bound, 3 * sigma * (1 + sigma), 0))[
-        :, None
-    ]
-    endless = xp.isinf(xp.stack([axes.lower, axes.upper], 1))
-    reach = xp.where(endless, xp.minimum(deepest(axes), enough), deepest(axes))
+    enough = xp.maximum(_FOLDS[dimension], xp.where(axes.has_bound, 3 * sigma * (1 + sigma), 0))
+    reach = xp.minimum(deepest(axes), xp.where(xp.isinf(axes.limits), enough[:, None], np.inf))
     bumps, bumpy = scanned.bumps()
     log_unit = scanned.height + linalg.log_volume(frame)
 
@@ -134,10 +127,7 @@ def take_turns(
         found = panels.refine(evaluate, distance, xp.sort(edges), empty, 1e4 if dimension else 1e30)
         return _ordered(found, width, limits)
 
-    turns = each(turn, np.arange(size, dtype=np.int32))
-    if not is_eager():
-        turns = turns._replace(values=_with_derivatives(turns, (problem, here)))
-    return turns, log_unit
+    return each(turn, np.arange(size, dtype=np.int32)), log_unit
 
 
 def _by_panel(found: Slabs, count: int) -> Slabs:
@@ -197,66 +187,3 @@ def _ordered(found: panels.Panels, width: Array, limits: Array) -> Turns:
     return Turns(
         width, xp.where(used[:, None], ends, last), values, error, open_ended, sampled.extra
     )
-
-
-def _with_derivatives(turns: Turns, fixed: tuple[Problem, Coordinates]) -> Array:
-    """The values, with the derivatives of a fixed rule on the slabs that the search settled on."""
-    dimension = len(turns.width) - 1
-    level = _DERIVATIVE_LEVEL[dimension]
-    # No fixed rule follows an edge of the support that moves, or a slab that needed a finer one.
-    matters = turns.values.max(-1) > turns.values.max((1, 2))[:, None] - 12
-    rough = (turns.slabs.level > level + 2) | (turns.ends[..., 1] - turns.ends[..., 0] < 1e-4)
-    last = jnp.sum(turns.ends[..., 1] > turns.ends[..., 0], 1) - 1
-    rims = jnp.stack([turns.values[:, 0, 0], turns.values[jnp.arange(len(last)), last, -1]], 1)
-    walled = ~turns.open_ended & (rims > turns.values.max((1, 2))[:, None] - 6)
-    factor = jnp.where(jnp.any(matters & rough) | jnp.any(walled), jnp.nan, 0).astype(
-        turns.values.dtype
-    )
-    return _attach(turns.values, fixed, turns.slabs, factor)
-
-
-@jax.custom_jvp
-def _attach(values: Array, fixed: Any, where: Slabs, factor: Array) -> Array:
-    return values
-
-
-@_attach.defjvp
-def _attach_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    values, fixed, where, factor = primals
-    dimension = len(values) - 1
-    rules = slabs.whole_rule(_DERIVATIVE_LEVEL[dimension], dimension)
-    indices = jnp.repeat(jnp.arange(len(values)), values.shape[1])
-    flat = indices, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), where)
-
-    def integrals(fixed: Any) -> Array:
-        def panel(pair: tuple[Array, Slabs]) -> Array:
-            index, one = pair
-
-            def density(outer: Array, inner: list[Array]) -> Array:
-                # Points of no weight often have no derivative, so the peak stands in for them.
-                plain = partial(log_density_at, constant(fixed), index)
-                peak = plain(0 * outer[:1], [0 * x[:1] for x in inner]).max()
-                live = plain(outer, inner) > peak + 4 * np.log(epsilon())
-                some = live.reshape(len(live), -1).any(1)
-                safe = (
-                    jnp.where(some, outer, 0),
-                    [jnp.where(live, x, _best(x, live)) for x in inner],
-                )
-                return jnp.where(live, log_density_at(fixed, index, *safe), -1e30)
-
-            weighted = slabs.on_grid(density, one, rules)[1]
-            return jax.nn.logsumexp(weighted.reshape(len(weighted), -1), 1)
-
-        mapped = jax.lax.map(jax.checkpoint(panel), flat) if dimension else jax.vmap(panel)(flat)
-        return mapped.reshape(values.shape)
-
-    # A moving edge may reach the density through a comparison alone, which has no tangent.
-    moves = [jnp.sum(t) for t in jax.tree.leaves(tangents[1]) if t.dtype != jax.dtypes.float0]
-    return _attach(*primals), jax.jvp(integrals, (fixed,), (tangents[1],))[1] + factor * sum(moves)
-
-
-def _best(x: Array, live: Array) -> Array:
-    """For each slab, `x` at one of its live points, or 0 if it has none."""
-    first = jnp.argmax(live.reshape(len(live), -1), 1)[:, None]
-    chosen = jnp.take_along_axis(jnp.where(live, x, 0).reshape(len(x), -1), first, 1)
-    return chosen.reshape(-1, *[1] * (x.ndim - 1))

@@ -74,7 +74,8 @@ def _call(summary: str, distribution: Any, levels: Any, count: int = 0) -> Any:
             "has no exact summary. Summarise the distribution inside it, or draws from it."
         )
     with working_precision():
-        return deliver(*_kernel(pack(d), levels, summary=summary, shape=shape, count=count), SUMMARY_TAG)
+        outcome = _kernel(pack(d), levels, summary=summary, shape=shape, count=count)
+        return deliver(*outcome, tag=SUMMARY_TAG)
 
 
 def _summarise(

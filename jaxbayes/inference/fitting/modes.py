@@ -1,25 +1,16 @@
-"""The searches that fits and posteriors make: several starts, and the best of them."""
+"""The searches that a fit makes: several starts, the best of them, and its bounds."""
 
 from typing import Any
 
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.compiling import compiled
-from jaxbayes.core.control import choose, constant, fetch, while_loop
+from jaxbayes.core.control import choose, constant, while_loop
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.inference.fitting.rounds import Peak, unexplored
-from jaxbayes.inference.fitting.search import searcher
+from jaxbayes.inference.fitting.search import ROUGH, precise, searcher
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
-
-ROUGH = 0.05
-"""In sigmas: near enough to the top for a posterior that is only centred there."""
-
-
-def precise() -> float:
-    """In sigmas: as near to the top as the precision allows."""
-    return 1e-9 if epsilon() < 1e-10 else 3e-4
 
 
 def pressed(peak: Peak, axes: Axes) -> Array:
@@ -36,20 +27,6 @@ def reached(peak: Peak, axes: Axes) -> Array:
     return xp.where(outward & xp.isfinite(bound), bound, np.nan)
 
 
-def find_peak(problem: Problem, start: Coordinates, tolerance: float = ROUGH) -> Peak:
-    """The peak of the density of `u`."""
-    return searcher(problem, start)(unexplored(constant(start.axes.anchor)), 1, tolerance)
-
-
-def centre_on(peak: Peak, start: Coordinates) -> tuple[Coordinates, Array]:
-    """Coordinates anchored at the peak, and its frame. A funnel has none: the start stands in."""
-    usable = peak.is_summit | peak.walled & peak.finished & peak.settled & ~xp.any(peak.pinned)
-    ones = xp.eye(len(peak.frame), dtype=peak.frame.dtype)
-    return start.at(xp.where(usable, peak.anchor, start.axes.anchor)), xp.where(
-        usable, peak.frame, ones
-    )
-
-
 def find_mode(
     problem: Problem, start: Coordinates, quantiles: Any, optimizer: Any
 ) -> tuple[Peak, Peak]:
@@ -57,13 +34,6 @@ def find_mode(
 
     One search begins at the rough values, and one at each row of `quantiles`.
     """
-    find = _find_mode if optimizer is None else _find_mode_in_jax
-    return fetch(find(problem, start, quantiles, optimizer))
-
-
-def _find_mode(
-    problem: Problem, start: Coordinates, quantiles: Array, optimizer: Any
-) -> tuple[Peak, Peak]:
     axes, climb = constant(start.axes), searcher(problem, start, optimizer)
     scattered = xp.where(
         xp.isfinite(axes.upper - axes.lower),
@@ -93,7 +63,3 @@ def _find_mode(
 
     first = unexplored(axes.anchor)
     return while_loop(going, search, (0, first, first))[1:]
-
-
-# A user's optimizer may hold a line search, which has to trace the loss.
-_find_mode_in_jax = compiled(_find_mode, "optimizer")
