@@ -4,7 +4,6 @@ import contextlib
 import os
 import pathlib
 
-import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +11,42 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxbayes as jb
+from benchmarks.peers import missing_peer
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
-)
-hypothesis.settings.load_profile("seeded")
+with contextlib.suppress(ModuleNotFoundError):
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=25
+    )
+    settings.load_profile("seeded")
+
+
+@contextlib.contextmanager
+def _skipping_without_a_peer():
+    """A machine with a GPU may lack the test extras. What needs one of them is skipped."""
+    try:
+        yield
+    except Exception as error:
+        if peer := missing_peer(error):
+            pytest.skip(f"needs {peer}", allow_module_level=True)
+        raise
+
+
+class _Module(pytest.Module):
+    def collect(self):
+        with _skipping_without_a_peer():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return _Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with _skipping_without_a_peer():
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import lax
 
 import jaxbayes as jb
@@ -68,6 +67,8 @@ def bench_overhead():
 
 
 def bench_frames():
+    import pandas as pd
+
     results = {
         "limits": np.random.default_rng(0).random((10**6, 2)),
         "status": np.zeros(10**6, int),

@@ -9,6 +9,8 @@ import pathlib
 import platform
 import re
 
+from benchmarks.peers import missing_peer
+
 HERE = pathlib.Path(__file__).parent
 HEADER = (
     "| Work | jaxbayes | First call | Extra MB | Peer | Peer's time | Ratio | Target |\n"
@@ -25,9 +27,14 @@ def discover(patterns):
 
 def run(module, name):
     results = []
-    for result in getattr(importlib.import_module(f"benchmarks.{module}"), name)():
-        print(row(result), flush=True)
-        results.append(result)
+    try:
+        for result in getattr(importlib.import_module(f"benchmarks.{module}"), name)():
+            print(row(result), flush=True)
+            results.append(result)
+    except ImportError as error:
+        if not (peer := missing_peer(error)):
+            raise
+        print(f"The rest of {module}.{name} needs {peer}, and is skipped.", flush=True)
     return results
 
 
@@ -63,6 +70,8 @@ def main():
     parser.add_argument("patterns", nargs="*", help="run only module.function names that match")
     parser.add_argument("--write", type=pathlib.Path, help="write the table to this file")
     options = parser.parse_args()
+    # JAX would take most of a GPU's memory at once, and leave too little for torch and CuPy.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     results, failures = [], []
     for module, name in discover(options.patterns):
         context = multiprocessing.get_context("spawn")

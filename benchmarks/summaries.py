@@ -90,7 +90,7 @@ def bench_hpd_interfaces():
     )
 
 
-def bench_hpd_variants():
+def bench_hpd_beside_arviz():
     from arviz_stats.base import array_stats as az
 
     small, x = normal(1000), normal(4000, 1000)
@@ -102,6 +102,10 @@ def bench_hpd_variants():
         target=1,
     )
     yield race("hpd, 1,000 × 4,000", lambda: jb.hpd(x), "ArviZ", lambda: az.hdi(x, 0.95, axis=0).T)
+
+
+def bench_hpd_variants():
+    x = normal(4000, 1000)
     weights = np.random.default_rng(1).integers(1, 4, len(x))
     expected = numpyro_hpd(np.repeat(x, weights, axis=0))
     yield race(

@@ -1,4 +1,6 @@
-"""The bridge to numpyro, reweighting and the checks by simulation, each beside a baseline."""
+"""The bridge to numpyro, reweighting, checks of a model and pictures, each beside a baseline."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -6,10 +8,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import special, stats
 
 import jaxbayes as jb
-from benchmarks.harness import close, race
+from benchmarks.harness import Result, close, medians, race
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=50)
@@ -66,3 +68,67 @@ def bench_bootstrap():
         lambda: stats.goodness_of_fit(stats.gamma, x, known_params={"loc": 0}, **options).pvalue,
         agree=close(atol=0.06),
     )
+
+
+def bench_coverage():
+    coin = jb.Model(lambda p: dist.Binomial(100, p), {"p": 0.5}, dist.Uniform(0, 1))
+
+    def by_hand():
+        heads = np.random.default_rng(0).binomial(100, 0.3, 2000)
+        lower, upper = jb.hpd(dist.Beta(1.0 + heads, 101.0 - heads), 0.9)
+        return np.mean((lower < 0.3) & (upper > 0.3))
+
+    yield race(
+        "coverage: 2,000 posteriors by quadrature",
+        lambda: jb.checks.coverage(KEY, coin, {"p": 0.3}, prob=0.9, num_simulations=2000).fraction,
+        "the conjugate posteriors",
+        by_hand,
+        agree=close(atol=0.04),
+    )
+
+
+def bench_comparisons():
+    evidences = {"a": X[0], "b": X[1]}
+    yield race(
+        "compare: two evidences",
+        lambda: jb.checks.compare(evidences).probability,
+        "SciPy's softmax",
+        lambda: special.softmax(X[:2]),
+    )
+    posterior, prior = jb.integrate(NORMAL, X), {"sigma": jb.priors.log_uniform()}
+
+    def again():
+        other = jb.integrate(NORMAL.with_prior(prior), X)
+        return (other.mean()["sigma"] - posterior.mean()["sigma"]) / posterior.std()["sigma"]
+
+    yield race(
+        "prior_sensitivity: a swapped prior",
+        lambda: jb.checks.prior_sensitivity(posterior, prior).shift["sigma"],
+        "jb.integrate again",
+        again,
+        agree=close(0.05),
+    )
+
+
+def bench_pictures():
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    x = np.random.default_rng(0).normal(size=(3, 40_000))
+
+    def histograms():
+        axes = plt.subplots(3, 3)[1]
+        for i, j in zip(*np.tril_indices(3), strict=True):
+            axes[i, j].hist(x[i], 50) if i == j else axes[i, j].hist2d(x[j], x[i], 50)
+
+    def drawn(plot):
+        plot()
+        plt.gcf().canvas.draw()
+        plt.close("all")
+
+    for name, ours, plain in [
+        ("marginal", lambda: jb.plot.marginal(x[0]), lambda: plt.hist(x[0], 50)),
+        ("corner", lambda: jb.plot.corner(dict(zip("abc", x, strict=True))), histograms),
+    ]:
+        times = medians(functools.partial(drawn, ours), functools.partial(drawn, plain))
+        yield Result(f"plot.{name}, 40,000 draws", times[0], "matplotlib's histograms", times[1])

@@ -19,7 +19,6 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 ]
-PEERS = {"arviz", "arviz_stats", "astropy", "blackjax", "getdist", "pandas", "xarray"}
 
 
 def public_objects():
@@ -41,10 +40,6 @@ def test_the_code_of_a_page_runs_as_one_script(page, tmp_path, monkeypatch):
             # Blank lines make a traceback point at the page's own line.
             code = "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])
             exec(compile(code, page, "exec"), vars(script))
-    except ModuleNotFoundError as error:
-        if error.name not in PEERS:
-            raise
-        pytest.skip(f"the rest of the page needs {error.name}")
     finally:
         plt.close("all")
 

@@ -4,19 +4,18 @@
 place is held as its log-odds, log P(X <= x) - log P(X > x).
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy import special
 from numpyro.distributions import transforms
 
 from jaxbayes.core.compiling import compiled
 from jaxbayes.core.densities import scalars
 from jaxbayes.core.densities.log_densities import is_valid, log_prob
+from jaxbayes.core.densities.tails import LOG_ODDS, log_ratio
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager
 from jaxbayes.likelihoods.densities import over_batch
@@ -82,8 +81,8 @@ def _compiled(packed: Packed, x: Any) -> Any:
 def _log_odds(d: Any, x: Any) -> Any:
     d = _elementwise(d)
     lower, upper = scalars.bounds(d)
-    if type(d) in _CLOSED_FORMS:
-        odds = _CLOSED_FORMS[type(d)](d, x)
+    if type(d) in LOG_ODDS:
+        odds = LOG_ODDS[type(d)](d, x)
     elif _is_monotone_image(d):
         inverse, sign = x, 1
         for transform in reversed(d.transforms):
@@ -91,7 +90,7 @@ def _log_odds(d: Any, x: Any) -> Any:
         odds = sign * _log_odds(d.base_dist, inverse)
     else:
         density = scalars.kernel(d, log_prob).univariate()
-        odds = over_batch(lambda x: _ratio(*density.tails(x)), x, d.batch_shape)
+        odds = over_batch(lambda x: log_ratio(*density.tails(x)), x, d.batch_shape)
     odds = jnp.where(x <= lower, -jnp.inf, jnp.where(x >= upper, jnp.inf, odds))
     return jnp.where(is_valid(d) & (lower < upper), odds, jnp.nan)
 
@@ -109,66 +108,3 @@ def _is_monotone_image(d: Any) -> bool:
         and type(d).log_prob is dist.TransformedDistribution.log_prob
         and all(isinstance(transform, monotone) for transform in d.transforms)
     )
-
-
-def _ratio(below: Any, above: Any) -> Any:
-    return jnp.log(below) - jnp.log(above)
-
-
-def _symmetric(log_tail: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """From the log of the mass beyond z >= 0, in units of the scale."""
-
-    def odds(d: Any, x: Any) -> Any:
-        z = (x - d.loc) / d.scale
-        side = jnp.where(z < 0, -1, 1)
-        return side * _from_hazard(-log_tail(d, side * z))
-
-    return odds
-
-
-def _from_hazard(h: Any) -> Any:
-    """From -log P(X > x)."""
-    return h + jnp.log(-jnp.expm1(-h))
-
-
-def _student_tail(d: Any, z: Any) -> Any:
-    # Near the centre, df / (df + z²) would round z away.
-    near, a = z < 1, d.df / 2
-    part = special.betainc(
-        jnp.where(near, 0.5, a),
-        jnp.where(near, a, 0.5),
-        jnp.where(near, z * z, d.df) / (d.df + z * z),
-    )
-    return jnp.log(jnp.where(near, 1 - part, part) / 2)
-
-
-def _gamma(d: Any, x: Any) -> Any:
-    shape, z = d.concentration, d.rate * x
-    return _ratio(special.gammainc(shape, z), special.gammaincc(shape, z))
-
-
-def _beta(d: Any, x: Any) -> Any:
-    a, b = d.concentration1, d.concentration0
-    return _ratio(special.betainc(a, b, x), special.betainc(b, a, 1 - x))
-
-
-def _half_normal(d: Any, x: Any) -> Any:
-    z = x / d.scale
-    return jnp.log(special.erf(z / np.sqrt(2)) / 2) - special.log_ndtr(-z, 5)
-
-
-_CLOSED_FORMS: dict[type, Callable[[Any, Any], Any]] = {
-    dist.Normal: _symmetric(lambda d, z: special.log_ndtr(-z, 5)),
-    dist.Cauchy: _symmetric(lambda d, z: jnp.log(jnp.arctan2(1, z) / np.pi)),
-    dist.Laplace: _symmetric(lambda d, z: -z - np.log(2)),
-    dist.StudentT: _symmetric(_student_tail),
-    dist.Logistic: lambda d, x: (x - d.loc) / d.scale,
-    dist.Uniform: lambda d, x: _ratio(x - d.low, d.high - x),
-    dist.Exponential: lambda d, x: _from_hazard(d.rate * x),
-    dist.Weibull: lambda d, x: _from_hazard((x / d.scale) ** d.concentration),
-    dist.Gumbel: lambda d, x: -_from_hazard(jnp.exp((d.loc - x) / d.scale)),
-    dist.HalfNormal: _half_normal,
-    dist.Gamma: _gamma,
-    dist.Chi2: _gamma,
-    dist.Beta: _beta,
-}

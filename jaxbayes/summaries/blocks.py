@@ -75,7 +75,9 @@ def _drain(queue: collections.deque[Any]) -> Iterator[Any]:
 
 
 @np.errstate(all="ignore")
-def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[int, ...]) -> Any:
+def in_blocks(
+    statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[int, ...], grid: int
+) -> Any:
     """Apply `statistic` to blocks of the sets along `axes`. No input is ever copied whole."""
     ndim = arrays[0].ndim
     if ndim == len(arrays) == 1 and arrays[0].dtype.isnative:
@@ -91,7 +93,7 @@ def in_blocks(statistic: Callable[..., Any], arrays: Sequence[Any], axes: tuple[
     sets = given[0].shape[:kept]
     if any(x.shape[:kept] != sets for x in given):
         sets = np.broadcast_shapes(*(x.shape[:kept] for x in given))
-    rows, length = math.prod(sets), max(math.prod(x.shape[kept:]) for x in given)
+    rows, length = math.prod(sets), max(grid, *(math.prod(x.shape[kept:]) for x in given))
     readers = [None if x is None else _reader(x, sets) for x in views]
     row_bytes = max(length, 1) * max(given[0].itemsize, 4)
 

@@ -83,7 +83,7 @@ def hpd_levels(
         present = b.draws.present if present is None else present & b.draws.present
     arrays = a.values, b.values, present, a.weights, a.lower, a.upper, b.lower, b.upper
     (x, y, density, found), outside = run(
-        _contours, *arrays, axis=a.axes, probs=levels.typed, size=size
+        _contours, *arrays, axis=a.axes, grid=4 * size**2, probs=levels.typed, size=size
     )
     if not is_traced(outside) and np.any(np.asarray(outside)):
         raise ValueError("x or y has draws outside its bounds.")

@@ -41,7 +41,9 @@ def hpd_mcse(draws: Any, prob: Any = 0.95, *, group_by_chain: bool | None = None
 
     def of_draws(sets: Sets, chains: int) -> Interval:
         levels.warn_if_few(sets)
-        errors = levels.run(sets, _errors, chains=chains)
+        errors = levels.run(
+            sets, _errors, grid=_REPLICATES * min(_NODES, sets.size // 4), chains=chains
+        )
         return Interval(*(sets.located(error, spread=True) for error in errors))
 
     return over_chains(draws, group_by_chain, of_draws)

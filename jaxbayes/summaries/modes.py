@@ -12,6 +12,7 @@ from jaxbayes.summaries.sets import Options, Sets
 from jaxbayes.summaries.spacings import Spacings
 
 _REFINEMENT = 8
+_MOST_INTERVALS = 100_000
 
 
 class Curve(NamedTuple):
@@ -81,6 +82,8 @@ def hpd_region(
         array([-7.,  3., nan])
     """
     levels, count = Levels.of(prob), check_count(max_intervals, "max_intervals")
+    if count > _MOST_INTERVALS:
+        raise ValueError(f"max_intervals must be at most {_MOST_INTERVALS:,}, not {count:,}.")
 
     def of_draws(sets: Sets) -> Interval:
         levels.warn_if_few(sets)

@@ -22,11 +22,13 @@ from jaxbayes.core.arguments import is_traced
 from jaxbayes.core.jaxprs import peak_bytes
 from jaxbayes.summaries.blocks import in_blocks
 
-_DEVICE_BYTES = 2**32
+_DEVICE_BYTES = 2**31
 """The most that the temporaries of a chunk of rows hold on an accelerator, before any fusion."""
 
 
-def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: Any) -> Any:
+def run(
+    statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, grid: int = 0, **options: Any
+) -> Any:
     """Apply `statistic(xp, *blocks, **options)` to every set of draws along `axis`.
 
     Args:
@@ -37,6 +39,7 @@ def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: A
         *arrays: NumPy or JAX arrays with the same number of axes, or None. Along `axis` each has
             its own length (1 for a constant of each set); the other axes broadcast.
         axis: The axis, or axes, of the draws. Several are flattened in the order given.
+        grid: How many numbers the statistic lays out for each set, if that may exceed its draws.
         **options: Hashable constants.
 
     Returns:
@@ -52,8 +55,8 @@ def run(statistic: Callable[..., Any], *arrays: Any, axis: Any = 0, **options: A
     axes = (0,) if axis == (0,) else normalize_axis_tuple(axis, arrays[0].ndim)
     given = [x for x in arrays if x is not None]
     if set(map(type, given)) == {np.ndarray}:
-        return in_blocks(functools.partial(statistic, np, **options), arrays, axes)
-    job = _Job(statistic, tuple(options.items()), axes, tuple(x is not None for x in arrays))
+        return in_blocks(functools.partial(statistic, np, **options), arrays, axes, grid)
+    job = _Job(statistic, tuple(options.items()), axes, tuple(x is not None for x in arrays), grid)
     if not any(map(is_traced, given)):
         return _concrete(job, given)
     given = [jnp.asarray(x if isinstance(x, jax.Array) else _native(x)) for x in given]
@@ -71,6 +74,7 @@ class _Job:
     options: tuple[tuple[str, Any], ...]
     axes: tuple[int, ...]
     given: tuple[bool, ...]
+    grid: int
 
     def apply(self, xp: Any, *blocks: Any) -> Any:
         rest = iter(blocks)
@@ -78,9 +82,8 @@ class _Job:
         return self.statistic(xp, *arguments, **dict(self.options))
 
     def on_host(self, *arrays: Any) -> Any:
-        return in_blocks(
-            functools.partial(self.apply, np), [np.asarray(x) for x in arrays], self.axes
-        )
+        arrays = tuple(map(np.asarray, arrays))
+        return in_blocks(functools.partial(self.apply, np), arrays, self.axes, self.grid)
 
     def layout(self, arrays: Sequence[Any]) -> tuple[tuple[int, ...], Any]:
         """The shape of the sets, and the statistic traced for one of them."""
@@ -138,13 +141,14 @@ def _native(x: np.ndarray) -> np.ndarray:
     return x.astype(x.dtype.newbyteorder("="), copy=False)
 
 
-def _is_on_host(x: Any) -> bool:
+def is_on_host(x: Any) -> bool:
+    """Whether NumPy can read the concrete array `x` where it lies."""
     return not isinstance(x, jax.Array) or next(iter(x.devices())).platform == "cpu"
 
 
 def _concrete(job: _Job, arrays: Sequence[Any]) -> Any:
     first = arrays[0]
-    if not _is_on_host(first):
+    if not is_on_host(first):
         return _on_device(job, *(x if isinstance(x, jax.Array) else _native(x) for x in arrays))
     result = job.on_host(*arrays)
     if not isinstance(first, jax.Array):

@@ -10,11 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpyro.distributions import Distribution
 
 from jaxbayes.core.arguments import as_array, as_floats, check_choice, is_traced
-from jaxbayes.summaries import ops
+from jaxbayes.summaries import ops, runner
 from jaxbayes.summaries.blocks import keep_freed_memory
 from jaxbayes.summaries.empirical import Empirical
 from jaxbayes.summaries.inputs import Draws, map_draws, require_draws
-from jaxbayes.summaries.runner import along, run
 
 
 class Options(NamedTuple):
@@ -106,8 +105,8 @@ class Sets:
         if self.values.size > 2**16:
             keep_freed_memory()
         if vector is not None:
-            vector = along(vector, self.axes, self.values.ndim)
-        result, outside, missing = run(
+            vector = runner.along(vector, self.axes, self.values.ndim)
+        result, outside, missing = runner.run(
             _of_empirical,
             *(self.values, *self.operands, vector),
             axis=self.axes,
@@ -173,10 +172,10 @@ class Sets:
                 f"{option} has shape {w.shape}, but must have one entry for each draw of "
                 f"{self.name}: shape {wanted}."
             )
-        xp = jnp if is_traced(w) else np
+        xp = np if not is_traced(w) and runner.is_on_host(w) else jnp
         w = xp.asarray(w)
         top = w.max(axis=self.axes, keepdims=True)
-        if xp is np:
+        if not is_traced(w):
             if not (top < np.inf).all():
                 raise ValueError(f"{option} must be finite, but holds NaN or infinity.")
             if log_weights is None and (w < 0).any():

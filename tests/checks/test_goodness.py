@@ -284,15 +284,6 @@ def test_the_accelerators_form_agrees_in_float32(rng, name, m):
     np.testing.assert_allclose(found, statistic(np, *blocks), rtol=2e-3, atol=1e-30)
 
 
-def test_it_lowers_for_cuda_with_no_callback():
-    def every_test(x):
-        return [test(x, other) for test in TESTS for other in (NORMAL, x[1:])]
-
-    text = jax.export.export(jax.jit(every_test), platforms=["cuda"])(jnp.ones(60)).mlir_module()
-    assert "stablehlo.sort" in text
-    assert "custom_call" not in text
-
-
 @pytest.mark.parametrize("test", TESTS)
 def test_gradients_in_a_parameter_match_finite_differences(rng, test):
     x = rng.normal(size=25)

@@ -15,7 +15,7 @@ import jaxbayes as jb
 from jaxbayes.core import mapping
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.programs import trace
-from jaxbayes.core.rows import chunks, row_kernels
+from jaxbayes.core.rows import chunks, row_kernels, tables
 from jaxbayes.core.status import doubt, fault
 
 
@@ -71,7 +71,9 @@ def test_eager_rows_keep_float64_and_float32_columns_stay_float32():
     assert jb.batch(jnp.exp, np.zeros(2), dtype=jnp.float32).dtype == np.float32
 
 
-def test_new_values_lengths_and_closures_compile_nothing(no_compilation):
+def test_new_values_lengths_and_closures_compile_nothing(no_compilation, monkeypatch):
+    monkeypatch.setattr(mapping, "is_accelerator", lambda device: False)
+
     def scaled(scale, rows, **options):
         return jb.batch(lambda x: scale * halvings(x), np.full(rows, 8.0), **options)
 
@@ -223,6 +225,15 @@ def test_an_accelerators_chunk_fits_its_memory(monkeypatch):
     program = trace(lambda x: jnp.sort(x * jnp.arange(1e6)).sum(), 1.0)
     width = chunks.plan_chunks(program, 10**6, jax.devices()[:1], None).width
     assert chunks.DEVICE_BYTES / 64 < width * 4e6 < chunks.DEVICE_BYTES / 4
+
+
+def test_an_accelerators_column_is_not_read_by_the_host(monkeypatch):
+    monkeypatch.setattr(mapping, "is_accelerator", lambda device: True)
+    monkeypatch.setattr(tables.Column, "read", None)
+    rows = jnp.arange(22).reshape(11, 2), jax.random.split(jax.random.key(0), 11)
+    totals, keys = jb.batch(lambda row: (row[0].sum(), row[1]), rows, chunk_size=4)
+    np.testing.assert_array_equal(totals, 4 * np.arange(11) + 1)
+    assert (keys == rows[1]).all()
 
 
 def test_the_accelerator_path_lowers_for_cuda_with_no_host_callback():

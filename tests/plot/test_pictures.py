@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import astropy.units as u
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
@@ -67,8 +66,12 @@ def test_integers_are_counted():
     assert_array_equal(shaded(ax), [[0.5, 2.5]])
 
 
+def in_units(x, unit):
+    return pytest.importorskip("astropy.units").Quantity(x, unit)
+
+
 def test_names_stay_text_and_units_move_into_the_label():
-    ax = plot.marginal({"$t_0$": (2459000.5 + 1e-3 * X) * u.day})
+    ax = plot.marginal({"$t_0$": in_units(2459000.5 + 1e-3 * X, "day")})
     ax.figure.draw_without_rendering()
     assert ax.get_xlabel() == r"(\$t_0\$ [d] $-$ 2459000.5) / $10^{-3}$"
     assert ax.xaxis.get_major_formatter()(2459000.502) == "2"
@@ -148,7 +151,7 @@ def test_a_batch_of_distributions_brings_its_own_bound():
         (lambda: plot.marginal(X, bounds=(0, None)), "outside its bounds"),
         (lambda: plot.corner({"a": X}, labels={"b": "b"}), "not a parameter"),
         (lambda: plot.corner({"a": X}, {"a": Y}, weights=X**2), "one entry for each"),
-        (lambda: plot.corner({"a": X * u.m}, {"a": Y * u.km}), "units"),
+        (lambda: plot.corner({"a": in_units(X, "m")}, {"a": in_units(Y, "km")}), "units"),
         (lambda: plot.intervals(jb.Interval(X, X + 1), x=[1, 2]), "one entry for each"),
         (lambda: plot.jeffreys(dist.Poisson, {"rate": (2, 1)}), "the lower first"),
     ],
@@ -159,8 +162,8 @@ def test_bad_input_is_named_before_a_figure_opens(call, message):
     assert not plt.get_fignums()
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="ArviZ 1 needs Python 3.12")
 def test_traces_are_handed_to_arviz():
+    pytest.importorskip("arviz")
     drawn = plot.traces({"a": X[:400].reshape(4, -1)})
     assert_array_equal(drawn.data["a"], X[:400].reshape(4, -1))
 

@@ -15,7 +15,7 @@ def rng():
 def route(request, monkeypatch):
     """Call `fn(*arrays)` on one of the runner's three routes, in the arrays' own precision."""
     if request.param == "accelerator":
-        monkeypatch.setattr(runner, "_is_on_host", lambda x: False)
+        monkeypatch.setattr(runner, "is_on_host", lambda x: not isinstance(x, jax.Array))
 
     def call(fn, *arrays):
         if request.param == "numpy":

@@ -66,6 +66,18 @@ def test_a_discrete_region_merges_across_its_smallest_gap():
     assert_array_equal(jb.hpd_region(d, 0.9, max_intervals=2), [[0, 5], [2, 6]])
 
 
+def test_a_long_categorical_is_summarised_as_its_table_says():
+    mass = stats.binom.pmf(np.arange(100_000), 99_999, np.array([[0.3], [0.6]]))
+    d, peer = dist.Categorical(mass), stats.binom(99_999, np.array([0.3, 0.6]))
+    assert_array_equal(jb.eti(d, 0.9), peer.interval(0.9))
+    assert_array_equal(jb.mode(d), [29_999, 59_999])  # each ties with the next
+    interval = jb.hpd(d, 0.9)
+    assert_array_equal(np.array(jb.hpd_region(d, 0.9, max_intervals=1))[..., 0], interval)
+    for row, lower, upper in zip(mass, *np.array(interval, int), strict=True):
+        likeliest = np.argsort(-row)[: np.searchsorted(np.sort(row)[::-1].cumsum(), 0.9) + 1]
+        assert (lower, upper) == (likeliest.min(), likeliest.max())
+
+
 def test_a_discrete_summary_refuses_a_derivative():
     with pytest.raises(TypeError, match="moves in steps"):
         jax.grad(lambda rate: jb.quantile(dist.Poisson(rate), 0.5))(3.0)

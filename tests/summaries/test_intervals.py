@@ -5,9 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -30,16 +27,23 @@ def awkward_orders(rng, n):
     return np.stack([*columns, periodic[1] + 1e-3 * x], axis=1)
 
 
-@settings(max_examples=150)
-@given(st.data(), st.sampled_from(["f4", "f8", ">f8", "i1", "i8", "u2", "?"]))
 @pytest.mark.filterwarnings("ignore::jaxbayes.InferenceWarning")
-def test_hpd_is_a_sort_and_scan_of_any_array(data, dtype):
-    elements = st.floats(-1e6, 1e6, width=32) if "f" in dtype else None
-    shapes = hnp.array_shapes(max_dims=4, max_side=7)
-    x = data.draw(hnp.arrays(dtype, shapes, elements=elements))
-    axis = data.draw(st.integers(-x.ndim, x.ndim - 1))
-    prob = data.draw(st.integers(1, 99)) / 100
-    assert_array_equal(jb.hpd(x, prob, axis=axis), scan(x, prob, axis))
+def test_hpd_is_a_sort_and_scan_of_any_array():
+    from hypothesis import given, settings
+    from hypothesis import strategies as st
+    from hypothesis.extra import numpy as hnp
+
+    @settings(max_examples=150)
+    @given(st.data(), st.sampled_from(["f4", "f8", ">f8", "i1", "i8", "u2", "?"]))
+    def check(data, dtype):
+        elements = st.floats(-1e6, 1e6, width=32) if "f" in dtype else None
+        shapes = hnp.array_shapes(max_dims=4, max_side=7)
+        x = data.draw(hnp.arrays(dtype, shapes, elements=elements))
+        axis = data.draw(st.integers(-x.ndim, x.ndim - 1))
+        prob = data.draw(st.integers(1, 99)) / 100
+        assert_array_equal(jb.hpd(x, prob, axis=axis), scan(x, prob, axis))
+
+    check()
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(100, "f8"), (4001, "f4"), (3000, "i4"), (70_000, "f8")])
@@ -127,12 +131,11 @@ def test_integer_weights_act_as_repeated_rows(reference_data, route):
     assert np.isnan([row.rhat, row.ess_tail, row.mcse_mean]).all()
 
 
-@settings(max_examples=100)
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 4)), min_size=1), st.integers(1, 99))
 @pytest.mark.filterwarnings("ignore::jaxbayes.InferenceWarning")
-def test_any_counts_act_as_repeated_rows(pairs, percent):
-    x, w = np.array([*pairs, (7, 1)]).T
-    assert_array_equal(jb.hpd(x, percent / 100, weights=w / 7), scan(x.repeat(w), percent / 100))
+def test_any_counts_act_as_repeated_rows(rng):
+    for size, prob in zip(rng.integers(1, 20, 500), rng.integers(1, 100, 500) / 100, strict=True):
+        x, w = np.r_[rng.integers(0, 31, size), 7], np.r_[rng.integers(0, 5, size), 1]
+        assert_array_equal(jb.hpd(x, prob, weights=w / 7), scan(x.repeat(w), prob))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -22,7 +22,9 @@ def is_divisible(packed: Packed) -> bool:
     return all(own) and not any(d.batch_shape[0] in jnp.shape(x)[1:] for x in packed.numbers)
 
 
-def map_chunks(fn: Callable[[Packed], Any], packed: Packed, order: Any = None) -> Any:
+def map_chunks(
+    fn: Callable[[Packed], Any], packed: Packed, order: Any = None, size: int = CHUNK
+) -> Any:
     """Stack `fn` of each chunk of the elements, or of those that `order` lists."""
     (length,) = packed.view().batch_shape
 
@@ -33,11 +35,11 @@ def map_chunks(fn: Callable[[Packed], Any], packed: Packed, order: Any = None) -
         d = Packed(numbers, packed.recipe).view()
         for part in _parts(d):
             if part.batch_shape[:1] == (length,):
-                part._batch_shape = (CHUNK, *part.batch_shape[1:])
+                part._batch_shape = (size, *part.batch_shape[1:])
         return fn(pack(d))
 
     order = jnp.arange(length) if order is None else order
-    order = jnp.pad(order, (0, -length % CHUNK), mode="edge").reshape(-1, CHUNK)
+    order = jnp.pad(order, (0, -length % size), mode="edge").reshape(-1, size)
     # Saving every node of a very long batch for the gradient would fill the memory.
     return jax.lax.map(jax.checkpoint(chunk) if len(order) > 64 else chunk, order)
 

@@ -11,9 +11,9 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import AbstractMesh, Mesh
 
+from jaxbayes.core import mapping
 from jaxbayes.core.arguments import as_key, check_count
 from jaxbayes.core.compiling import STATUS_TAG
-from jaxbayes.core.mapping import default_device
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.progress import progress_bar
@@ -68,7 +68,7 @@ def batch(
     if mesh is not None and not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}.")
     keys = () if key is None else (as_key(key),)
-    devices = [default_device()] if mesh is None else list(mesh.devices.flat)
+    devices = [mapping.default_device()] if mesh is None else list(mesh.devices.flat)
     with working_precision(dtype):
         table = as_table(rows)
         if keys and table.length > 2**32:
@@ -113,13 +113,17 @@ def _in_chunks(
         def place(read: Callable[[int, int], np.ndarray]) -> Any:
             return row_kernels.distribute(lambda i: read(firsts[i], counts[i]), mesh or devices[0])
 
+        def stretch(column: Column) -> Any:
+            if _is_resident(column.values, devices):
+                return column.on_device(start, plan.capacity)
+            return from_host(
+                place(functools.partial(column.read, size=plan.capacity)), column.dtype
+            )
+
         # JAX's settings belong to a thread, so each worker enters the caller's anew.
         with working_precision(dtype), jax.default_device(None if mesh else devices[0]):
             span = place(lambda first, count: np.array([first, count], np.uint32))
-            arrays = [
-                from_host(place(functools.partial(column.read, size=plan.capacity)), column.dtype)
-                for column in columns
-            ]
+            arrays = list(map(stretch, columns))
             parts = row_kernels.chunk(
                 *shared, (span, arrays), width=plan.width, capacity=plan.capacity, mesh=mesh
             )
@@ -131,6 +135,12 @@ def _in_chunks(
         chunks.run_chunks(run, length, plan, advance)
     results = [from_host(x, cell.dtype) for x, cell in zip(results, cells, strict=True)]
     return results if dtype == np.float64 else [jnp.asarray(x) for x in results]
+
+
+def _is_resident(x: Any, devices: list[Any]) -> bool:
+    """Whether `x` already lies on the one accelerator that does the work."""
+    on_one = isinstance(x, jax.Array) and list(x.devices()) == devices[:1] == devices
+    return on_one and mapping.is_accelerator(devices[0])
 
 
 def _warn_of(status: Any, results: list[Any], columns: list[Column]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.core.arguments import as_masked
@@ -75,6 +76,10 @@ class Column:
             raise ValueError(f"{self.name} holds integers too large for {dtype}. Use x64.")
         return block
 
+    def on_device(self, start: int, size: int) -> Any:
+        """Like `read`, for a JAX array, without a copy on the host."""
+        return _stretch(self.values, start, size, self.dtype)
+
     def masked_rows(self) -> np.ndarray:
         """The numbers of the rows that hold a masked cell."""
         mask = np.ma.getmask(self.values)
@@ -104,6 +109,12 @@ class Table:
         return jax.tree.map(
             lambda x: self.sources[x.position] if is_cell(x) else x, results, is_leaf=is_cell
         )
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _stretch(values: Any, start: Any, size: int, dtype: Any) -> Any:
+    part = values.at[start + jnp.arange(size)].get(mode="clip")
+    return part if _is_key(dtype) else part.astype(dtype)
 
 
 def as_table(rows: Any) -> Table:

@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxbayes.core.arguments import as_floats, check_probability
 from jaxbayes.core.compiling import SUMMARY_TAG, compiled, deliver
+from jaxbayes.core.control import refuse_derivative
 from jaxbayes.core.densities import scalars
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, working_precision
@@ -20,6 +21,10 @@ from jaxbayes.summaries.exact.laws import Gridded, Integrated
 from jaxbayes.summaries.exact.slices import in_slices
 
 _SLICE_OF_FORMULAS, _SLICE_OF_QUADRATURES = 2048, 64
+_STEPS = (
+    "A summary of a discrete distribution moves in steps, so it has no useful derivative. "
+    "Pass its parameters through jax.lax.stop_gradient."
+)
 
 
 def quantile(distribution: Any, q: Any) -> Any:
@@ -83,7 +88,7 @@ def _summarise(
 ) -> tuple[Any, Any, list[Finding]]:
     d, levels = packed.unpack(), jnp.asarray(levels, float_type())
     if scalars.is_discrete(d):
-        numbers, levels = _constant((packed.numbers, levels))
+        numbers, levels = refuse_derivative((packed.numbers, levels), _STEPS)
         d = Packed(numbers, packed.recipe).unpack()
     family = families.find(d, summary)
 
@@ -161,16 +166,3 @@ def _in_range(d: Any) -> Any:
             inside = contains(constraint, value) if constraint.event_dim == 0 else True
             valid &= inside if jnp.ndim(inside) <= len(d.batch_shape) else jnp.all(inside)
     return valid
-
-
-@jax.custom_jvp
-def _constant(x: Any) -> Any:
-    return x
-
-
-@_constant.defjvp
-def _refuse_derivative(primals: Any, tangents: Any) -> Any:
-    raise TypeError(
-        "A summary of a discrete distribution moves in steps, so it has no useful derivative. "
-        "Pass its parameters through jax.lax.stop_gradient."
-    )

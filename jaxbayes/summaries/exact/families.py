@@ -12,6 +12,7 @@ from jax.scipy.special import erfinv, logit, ndtri
 from jaxbayes.core.precision import float_type
 from jaxbayes.summaries.exact.beta import Beta
 from jaxbayes.summaries.exact.grids import Law
+from jaxbayes.summaries.exact.listed import Listed
 
 
 class Form(NamedTuple):
@@ -62,6 +63,8 @@ def find(d: Any, summary: str) -> Callable[[Any], Law] | None:
     """What makes the law of `d`, if its family has formulas for this summary."""
     if type(d) in _FORMS:
         return functools.partial(Standard, _FORMS[type(d)])
+    if type(d) in (dist.CategoricalProbs, dist.CategoricalLogits):
+        return Listed
     if type(d) in (dist.Gamma, dist.Chi2):
         return Beta.of_gamma
     # The region of a U-shaped Beta has two pieces.
