@@ -10,7 +10,7 @@ from jaxbayes.summaries import ops
 
 _FIRST_LAGS = 12
 _PIECE = 2048
-_LONG = 2**17
+_LONG = 2**20
 
 
 def effective_size(xp: Any, chains: Any) -> Any:

@@ -80,12 +80,6 @@ def in_blocks(
 ) -> Any:
     """Apply `statistic` to blocks of the sets along `axes`. No input is ever copied whole."""
     ndim = arrays[0].ndim
-    if ndim == len(arrays) == 1 and arrays[0].dtype.isnative:
-        # For one short set, the general bookkeeping would cost more than the sort.
-        row = arrays[0][None]
-        row.setflags(write=False)
-        leaves, tree = jax.tree_util.tree_flatten(statistic(row))
-        return jax.tree_util.tree_unflatten(tree, [y[0] for y in leaves])
     kept = ndim - len(axes)
     order = [*(i for i in range(ndim) if i not in axes), *axes]
     views = [None if x is None else x.transpose(order) for x in arrays]
@@ -104,7 +98,7 @@ def in_blocks(
     if rows <= 1 or rows * row_bytes <= _SMALLEST_BLOCK:
         return jax.tree.map(lambda y: y[:rows].reshape(sets + y.shape[1:])[()], block(0, rows))
     # Many threads take smaller blocks, so that together they hold a small part of the input.
-    size = min(max(rows * row_bytes // (16 * cores()), _SMALLEST_BLOCK), _BLOCK)
+    size = min(max(rows * row_bytes // (8 * cores()), _SMALLEST_BLOCK), _BLOCK)
     step = max(1, size // row_bytes)
     parts = on_threads(lambda start: block(start, step), range(0, rows, step), _IN_FLIGHT // length)
     return jax.tree.map(lambda *ys: np.concatenate(ys).reshape(sets + ys[0].shape[1:]), *parts)

@@ -50,7 +50,7 @@ class Chains:
         return effective_size(self.xp, self.split(self.draws.standardized[2]))
 
     def ess_sd(self) -> Any:
-        return effective_size(self.xp, self.split(self._squares))
+        return effective_size(self.xp, self.split(self.draws.squares))
 
     def ess_quantile(self, prob: float) -> Any:
         below = self.draws.unsorted <= self.draws.quantile(np.array([[prob]]))
@@ -60,8 +60,8 @@ class Chains:
         return self.draws.std / self.xp.sqrt(self.ess_mean())
 
     def mcse_sd(self) -> Any:
-        variance = self.draws.average(self._squares)
-        error = self.draws.average((self._squares - variance) ** 2) / self.ess_sd()
+        variance = self.draws.average(self.draws.squares)
+        error = self.draws.average((self.draws.squares - variance) ** 2) / self.ess_sd()
         return self.draws.standardized[1] * self.xp.sqrt(error / variance) / 2
 
     def mcse_quantile(self, prob: float) -> Any:
@@ -94,15 +94,11 @@ class Chains:
         folded, refold = ops.sort_with_order(abs(ordered - median))
         return folded, ops.take(order, refold)
 
-    @lazy
-    def _squares(self) -> Any:
-        return self.draws.standardized[2] ** 2
-
     def _split_rhat(self, halves: Any) -> Any:
         means = halves.mean(axis=2, keepdims=True)
         deviations = halves - means
-        deviations *= deviations
-        within = deviations.mean(axis=(1, 2))[:, None] * self.half / (self.half - 1)
+        squares = self.xp.einsum("rcn,rcn->rc", deviations, deviations)
+        within = squares.mean(axis=1, keepdims=True) / (self.half - 1)
         return self.xp.sqrt(means.var(axis=1, ddof=1) / within + (self.half - 1) / self.half)
 
 

@@ -135,16 +135,22 @@ class Empirical:
         """The mean, the range, and deviations in units of it, whose powers can't overflow."""
         xp, span = self.xp, self.greatest - self.least
         rough = xp.clip(self.average(self.unsorted), self.least, self.greatest)
-        deviations = (self.unsorted - rough) / xp.where(span > 0, span, 1)
+        deviations = self.unsorted - rough
+        deviations /= xp.where(span > 0, span, 1)
         rest = self.average(deviations)
-        return xp.where(xp.isfinite(rough), rough + rest * span, rough), span, deviations - rest
+        deviations -= rest
+        return xp.where(xp.isfinite(rough), rough + rest * span, rough), span, deviations
+
+    @lazy
+    def squares(self) -> Any:
+        """The squares of those deviations."""
+        return self.standardized[2] ** 2
 
     @lazy
     def std(self) -> Any:
         """The standard deviation, with Bessel's correction unless there are weights."""
-        _, span, deviations = self.standardized
         bessel = 1 if self.is_weighted else self.xp.divide(self.count, self.count - 1)
-        return span * self.xp.sqrt(self.average(deviations**2) * bessel)
+        return self.standardized[1] * self.xp.sqrt(self.average(self.squares) * bessel)
 
     def finish(self, result: Any) -> Any:
         """A result in the draws' precision, as NaN in the rows that have no meaning."""
@@ -188,18 +194,36 @@ class Empirical:
             w = window(prob, n)
             starts = n - w if self.period is None else n
             return x[:, :starts], ends[:, w : w + starts]
-        cdf, slack = self.cdf, self.rounding
+        slack = self.rounding
         if not isinstance(prob, float):
             slack = max(slack, float(np.finfo(prob.dtype).eps))
-        first = xp.zeros_like(cdf[:, :1]) + prob + slack
         if self.period is not None:
-            reach = xp.concatenate([first, first + cdf[:, :-1]], axis=1)
-            last = ops.count_below(xp.concatenate([cdf, 1 + cdf], axis=1) / 2, reach / 2)
+            reach = prob + slack + ops.shifted(self.cdf, 0)
+            turns = xp.concatenate([self.cdf, 1 + self.cdf], axis=1)
+            last = ops.count_below(turns / 2, reach / 2)
             return x, ops.take(ends, xp.minimum(last, xp.arange(n) + n - 1))
-        starts = min(ops.columns_needed(cdf < 1 - first) + 1, n)
-        last = ops.count_below(cdf, xp.concatenate([first, first + cdf[:, : starts - 1]], axis=1))
-        ends = ops.take(x, xp.minimum(last, n - 1))
-        return xp.where(last < n, x[:, :starts], x[:, :1]), xp.where(last < n, ends, ends[:, :1])
+        rest = 1 - prob - slack
+        below, above = self._tail_shares(rest)
+        starts = min(ops.columns_needed(below < rest) + 1, below.shape[1])
+        spare = rest - ops.shifted(below[:, :starts], 0)
+        ends = ops.take(x, xp.maximum(n - 1 - ops.count_below(above, spare), 0))
+        return xp.where(spare > 0, x[:, :starts], x[:, :1]), xp.where(spare > 0, ends, ends[:, :1])
+
+    def _tail_shares(self, rest: Any) -> tuple[Any, Any]:
+        """The running share of the weight inward from each end, at least as far as `rest`."""
+        if self.weights is None:
+            return self.cdf, self.cdf
+        order, total = self.ranked[1], self.weights.sum(axis=1, keepdims=True)
+        n = order.shape[1]
+        count = int(1.5 * n * np.fmin(rest, 1).max(initial=0)) + 16 if self.xp is np else n
+        while True:
+            below, above = (
+                ops.running_sum(ops.take(self.weights, end[:, :count])) / total
+                for end in (order, order[:, ::-1])
+            )
+            if count >= n or not (np.minimum(below[:, -1:], above[:, -1:]) <= rest).any():
+                return below, above
+            count *= 4
 
     def hpd(self, prob: Any) -> tuple[Any, Any]:
         """The narrowest window, as columns. It ends on a bound where the density says so."""

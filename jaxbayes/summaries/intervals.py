@@ -11,6 +11,8 @@ from jaxbayes.summaries.empirical import Empirical, narrowest, window
 from jaxbayes.summaries.runner import run
 from jaxbayes.summaries.sets import Options, Sets
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
 
 class Interval(NamedTuple):
     """The two ends of an interval, or of an array of them.
@@ -121,7 +123,9 @@ def hpd(
     plain = weights is log_weights is bounds is period is None and nan_policy == "propagate"
     if plain and axis == 0 and type(prob) is float and _is_ample_vector(samples, prob):
         # Opening containers and lining up options would take longer than one short sort.
-        return Interval(*run(_hpd_from_tails, samples, axis=(0,), probs=levels.typed)[0])
+        with np.errstate(all="ignore"):
+            ((lower, upper),) = _hpd_from_tails(np, samples[None], levels.typed, consume=False)
+        return Interval(lower[0], upper[0])
 
     def of_draws(sets: Sets) -> Interval:
         levels.warn_if_few(sets)
@@ -201,16 +205,16 @@ def quantile(
 
 
 def _is_ample_vector(x: Any, prob: float) -> bool:
-    return (
-        type(x) is np.ndarray and x.ndim == 1 and x.dtype.char in "fd" and len(x) * (1 - prob) > 1
-    )
+    return type(x) is np.ndarray and x.ndim == 1 and x.dtype in _FLOATS and len(x) * (1 - prob) > 1
 
 
-def _hpd_from_tails(xp: Any, x: Any, probs: tuple[float, ...]) -> list[tuple[Any, Any]]:
+def _hpd_from_tails(
+    xp: Any, x: Any, probs: tuple[float, ...], consume: bool = True
+) -> list[tuple[Any, Any]]:
     """A window's ends lie in the tails, so only they are put in order. Integers stay exact."""
     x = x if x.dtype.kind in "iu" else ops.floats(x)
     n = x.shape[1]
-    low, high = selection.tails(x, n - window(min(probs), n), consume=True)
+    low, high = selection.tails(x, n - window(min(probs), n), consume=consume)
     parts = []
     for prob in probs:
         starts = n - window(prob, n)

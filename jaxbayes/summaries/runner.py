@@ -52,7 +52,7 @@ def run(
         >>> run(spread, np.arange(6.0).reshape(2, 3), axis=1)
         array([2., 2.])
     """
-    axes = (0,) if axis == (0,) else normalize_axis_tuple(axis, arrays[0].ndim)
+    axes = normalize_axis_tuple(axis, arrays[0].ndim)
     given = [x for x in arrays if x is not None]
     if set(map(type, given)) == {np.ndarray}:
         return in_blocks(functools.partial(statistic, np, **options), arrays, axes, grid)

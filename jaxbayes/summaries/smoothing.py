@@ -13,7 +13,7 @@ _RELUCTANCE = 2.5
 
 
 class _Design(NamedTuple):
-    """The smoothers for one number of cells, from none at all to the coarsest."""
+    """The smoothers for one number of cells, from none to the coarsest. They act on rows."""
 
     smoothers: np.ndarray
     leverage: np.ndarray
@@ -52,15 +52,14 @@ def smooth(xp: Any, raw: Any, noise: Any, bounded: Any = None) -> tuple[Any, Any
 
 def _adaptive(xp: Any, raw: Any, noise: Any, design: _Design) -> _Fit:
     """From fine to coarse, each smoother takes over where its risk is the lesser nearby."""
-    rows, cells = raw.shape
-    levels = (raw @ design.smoothers.reshape(-1, cells).T).reshape(rows, -1, cells)
+    levels = raw @ design.smoothers
     # The deviance of a gamma-distributed width: a wide gap is telling, a chance clump less so.
-    excess = xp.clip(levels - raw[:, None], -1.5, 5)
-    deviance = (xp.expm1(excess) - excess) * (2 * np.diff(edge_shares(cells)) / noise)[:, None]
-    risks = deviance + _CAUTION * design.leverage
-    fit = _Fit(raw, risks[:, 0], design.variance[0])
+    excess = xp.clip(levels - raw, -1.5, 5)
+    deviance = (xp.expm1(excess) - excess) * (2 * np.diff(edge_shares(raw.shape[1])) / noise)
+    risks = deviance + _CAUTION * design.leverage[:, None]
+    fit = _Fit(raw, risks[0], design.variance[0])
     for k, nearby in enumerate(design.neighbourhoods, 1):
-        coarser = _Fit(levels[:, k], risks[:, k], design.variance[k])
+        coarser = _Fit(levels[k], risks[k], design.variance[k])
         fit = _lesser_risk(xp, fit, coarser, nearby, _RELUCTANCE)
     return fit
 
@@ -90,4 +89,4 @@ def _design(cells: int, stepped: bool) -> _Design:
         neighbourhoods.append(kernel)
     stacked = np.stack(smoothers)
     leverage = np.diagonal(stacked, axis1=1, axis2=2)
-    return _Design(stacked, leverage, stacked**2 @ (1 / mass), np.array(neighbourhoods))
+    return _Design(stacked.mT.copy(), leverage, stacked**2 @ (1 / mass), np.array(neighbourhoods))

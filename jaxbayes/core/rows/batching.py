@@ -132,7 +132,11 @@ def _in_chunks(
                     result[first : first + n] = part[i * plan.capacity :][:n]
 
     with progress_bar(length, progress, unit="row") as advance:
-        chunks.run_chunks(run, length, plan, advance)
+        if 0 < length <= min(plan.width, plan.longest):
+            run(0, length)  # One block isn't worth a thread.
+            advance(length)
+        else:
+            chunks.run_chunks(run, length, plan, advance)
     results = [from_host(x, cell.dtype) for x, cell in zip(results, cells, strict=True)]
     return results if dtype == np.float64 else [jnp.asarray(x) for x in results]
 

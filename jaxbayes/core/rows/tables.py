@@ -68,6 +68,8 @@ class Column:
         """A plain array of `size` entries, of which the first `count` are the rows from `start`."""
         part = self._stored[start : start + count]
         dtype = host_type(self.cell).dtype
+        if count == size and type(part) is np.ndarray and part.dtype == dtype:
+            return part
         block = np.zeros((size, *part.shape[1:]), dtype)
         block[:count] = np.ma.getdata(part)
         if np.ma.is_masked(part):
