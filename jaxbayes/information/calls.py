@@ -13,8 +13,9 @@ from jaxbayes.core.compiling import checked
 from jaxbayes.core.linalg import row_norms
 from jaxbayes.core.precision import working_precision
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.information.expectation import METHODS, Information, expected, from_hessian
+from jaxbayes.information.expectation import Information, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
+from jaxbayes.information.routes import METHODS
 from jaxbayes.likelihoods.calling import Likelihood, bind, distribution_findings
 from jaxbayes.likelihoods.parameters import Param, as_params, outside_bounds, values_of
 

@@ -16,11 +16,9 @@ from jaxbayes.core.precision import epsilon
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.information.equivalents import rewrite_for, rewritten
-from jaxbayes.information.routes import METHODS, route
+from jaxbayes.information.routes import route
 from jaxbayes.information.shares import Plan
 from jaxbayes.likelihoods.blocks import Block
-
-__all__ = ["METHODS", "Information", "expected", "from_hessian"]
 
 
 class Information(NamedTuple):

@@ -5,15 +5,11 @@ from typing import Any
 import numpyro.distributions as dist
 
 from jaxbayes.core.densities.scalars import named
-from jaxbayes.information import tobit
-from jaxbayes.information.families import FAMILIES, Family
-from jaxbayes.information.more_families import MORE_FAMILIES
-from jaxbayes.information.multivariate import MULTIVARIATE
-from jaxbayes.information.simulation import family_name
+from jaxbayes.information.families import closed_form
+from jaxbayes.likelihoods.blocks import family_name
 
 METHODS = ("auto", "exact", "quadrature", "monte_carlo", "hessian")
 
-_TABLE = FAMILIES | MORE_FAMILIES | MULTIVARIATE
 _FLAGGED = named(*(f"{side}CensoredDistribution" for side in ("Left", "Right", "Interval")))
 _REFUSED: dict[type, str] = {
     **dict.fromkeys(
@@ -26,13 +22,6 @@ _REFUSED: dict[type, str] = {
     "Use jb.density, or jb.observed_fisher.",
     dist.ImproperUniform: "can't be normalised, so it has no Fisher information.",
 }
-
-
-def closed_form(d: Any) -> Family | None:
-    """The table's entry for `d`, if it covers the numbers that vary, which `d` holds as 1."""
-    if isinstance(d, dist.LowRankMultivariateNormal) and (d.cov_factor or d.cov_diag):
-        return None
-    return tobit.TOBIT if tobit.applies(d) else _TABLE.get(type(d))
 
 
 def route(d: Any, method: str, has_key: bool) -> str:

@@ -13,10 +13,9 @@ from jaxbayes.core import linalg
 from jaxbayes.core.densities.univariate import tolerance
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.information import integrals, large, simulation
-from jaxbayes.information.routes import closed_form
-from jaxbayes.information.simulation import family_name
-from jaxbayes.likelihoods.blocks import Block
+from jaxbayes.information import long_batches, monte_carlo, quadrature
+from jaxbayes.information.families import closed_form
+from jaxbayes.likelihoods.blocks import Block, family_name
 
 MAX_SCORES = 100_000
 """The most elements times parameters for a quadrature that can't be taken in chunks."""
@@ -77,11 +76,13 @@ class Plan:
         build, numbers = self._builder(block), self._moving(block)
         tangents, shape = self._moving(tangent), self.varies.batch_shape
         if self.route == "monte_carlo":
-            found = simulation.scores(self._draws(block, len(labels)), build, numbers, tangents)
-        elif large.applies(block.distribution, self.moving):
-            found = large.scores(block.distribution, self.moving, tangents, block.counts(shape) > 0)
+            found = monte_carlo.scores(self._draws(block, len(labels)), build, numbers, tangents)
+        elif long_batches.applies(block.distribution, self.moving):
+            found = long_batches.scores(
+                block.distribution, self.moving, tangents, block.counts(shape) > 0
+            )
         elif math.prod(shape) * len(labels) <= MAX_SCORES:
-            found = integrals.scores(build, numbers, tangents)
+            found = quadrature.scores(build, numbers, tangents)
         else:
             raise ValueError(
                 f"The quadrature of {math.prod(shape):,} different {family_name(self.varies)} "
@@ -110,9 +111,9 @@ class Plan:
     def mean_log_prob(self, truth: Block, directions: int) -> Callable[[Any], Array]:
         """The mean, under `truth`, of the log-density of another distribution of its family."""
         if self.route == "monte_carlo":
-            return simulation.mean_log_prob(self._draws(truth, directions))
+            return monte_carlo.mean_log_prob(self._draws(truth, directions))
         if self.route == "quadrature":
-            return integrals.mean_log_prob(truth.unpack())
+            return quadrature.mean_log_prob(truth.unpack())
         family: Any = closed_form(self.varies)
         return lambda d: family.cross(truth.unpack(), d)
 
@@ -127,9 +128,9 @@ class Plan:
 
         return build
 
-    def _draws(self, block: Block, directions: int) -> simulation.Draws:
+    def _draws(self, block: Block, directions: int) -> monte_carlo.Draws:
         reference = self.reference and self._moving(self.reference)
-        return simulation.draws(
+        return monte_carlo.draws(
             self.key, self._builder(block), self._moving(block), directions, reference
         )
 

@@ -125,6 +125,11 @@ def data_label(name: str | None) -> str:
     return "data" if name is None else f"data[{name!r}]"
 
 
+def family_name(d: Any) -> str:
+    """The name of a distribution's class, as its user knows it."""
+    return getattr(d, "family", type(d).__name__)
+
+
 def as_block(d: Any, name: str | None = None, observed: Observed | None = None) -> Block:
     """Unwrap a distribution, and broadcast it to its data if there are any."""
     base, weights, shape = unwrap(d)

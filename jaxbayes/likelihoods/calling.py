@@ -20,7 +20,7 @@ from jaxbayes.core.packing import pack
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
-from jaxbayes.likelihoods.blocks import Block, Observed, as_block, data_label, unwrap
+from jaxbayes.likelihoods.blocks import Block, Observed, as_block, data_label, family_name, unwrap
 from jaxbayes.likelihoods.parameters import Layout, Param
 
 _VALIDATION = threading.RLock()
@@ -67,7 +67,7 @@ class Likelihood:
             findings.append(_first(broken & used, f"{block.label} {problem}."))
             if support and not any(moves.numbers):
                 kind = type(d.support).__name__.strip("_")
-                problem = f"has values outside the support of {_family(d)} ({kind})"
+                problem = f"has values outside the support of {family_name(d)} ({kind})"
                 findings.append(_first(~in_support(d, x) & used, f"{block.label} {problem}."))
         return findings
 
@@ -82,7 +82,7 @@ def distribution_findings(blocks: list[Block], owner: str | None = None) -> list
     for block in blocks:
         d = block.unpack()
         message = (
-            f"The {_family(d)} distribution of {owner or block.label} has an argument that is NaN "
+            f"The {family_name(d)} distribution of {owner or block.label} has an argument that is NaN "
             "or out of its range, such as a negative scale or rate, or probabilities that don't "
             "sum to 1. Check the inputs, and the values and bounds of the parameters."
         )
@@ -258,10 +258,6 @@ def _filled(d: Any, observed: Observed) -> Any:
     if observed.present is None:
         return observed.values
     return np.where(observed.present, observed.values, np.nan if lists else 0)
-
-
-def _family(d: Any) -> str:
-    return getattr(d, "family", type(d).__name__)
 
 
 def _first(found: Array, message: str) -> Finding:

@@ -6,7 +6,7 @@ from typing import Any
 from jax import Array
 
 from jaxbayes.core.arguments import as_floats, as_key, check_choice
-from jaxbayes.information.expectation import METHODS
+from jaxbayes.information.routes import METHODS
 from jaxbayes.modeling.jeffreys_priors import IndependenceJeffreys, Jeffreys
 from jaxbayes.modeling.prior_kinds import Flat, PowerLaw, Schechter
 

@@ -11,7 +11,7 @@ from jax.scipy.stats import norm
 
 from jaxbayes.core.linalg import divide
 from jaxbayes.core.precision import epsilon
-from jaxbayes.information.families import Family, Term
+from jaxbayes.information.families.terms import Family, Term
 from jaxbayes.likelihoods.censoring import Censored
 
 

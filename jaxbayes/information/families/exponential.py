@@ -1,11 +1,6 @@
-"""Closed forms of the information, family by family.
+"""Closed forms for the common exponential families."""
 
-With the data's distribution D(phi(theta)), the information is Jᵀ I_D J. A family's `whiten` takes
-the distribution and its tangent along one parameter, and returns terms whose squares sum to that.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,33 +11,7 @@ from jax.scipy.special import digamma, gammaln
 from jaxbayes.core.densities.log_densities import log_prob
 from jaxbayes.core.densities.special import trigamma_excess
 from jaxbayes.core.linalg import divide
-from jaxbayes.core.precision import epsilon
-
-
-class Term(NamedTuple):
-    """Whitened tangents. The axes before the last `event_dim` broadcast to the draws."""
-
-    values: Array
-    event_dim: int = 0
-    infinite: Any = False
-    leaves_family: Any = False
-
-
-class Family(NamedTuple):
-    """`whiten(d, tangent, varies)`, and `cross(truth, d)`: the mean of log d under `truth`."""
-
-    whiten: Callable[[Any, Any, Any], list[Term]]
-    cross: Callable[[Any, Any], Array] | None = None
-
-
-def over_root(change: Array, variance: Array, event_dim: int = 0) -> Term:
-    """change / sqrt(variance), where an outcome that can't happen adds nothing."""
-    certain = variance == 0
-    values = jnp.where(certain, 0, divide(change, jnp.sqrt(jnp.where(certain, 1, variance))))
-    # A variance that has only rounded to zero comes with a change that is negligible too.
-    size = jnp.abs(change)
-    infinite = jnp.sum(certain * size) > (epsilon() / max(size.size, 1)) ** 0.5 * jnp.sum(size)
-    return Term(values, event_dim, infinite)
+from jaxbayes.information.families.terms import Family, Term, over_root
 
 
 def _normal(d: Any, t: Any, varies: Any) -> list[Term]:
@@ -70,6 +39,12 @@ def _outcomes(d: Any, t: Any, _: Any) -> list[Term]:
         return [Term(root * jnp.exp(log_p / 2) * centred, 1)]
     leak = jnp.max(jnp.abs(jnp.sum(t.probs, -1))) > 1e-3 * jnp.max(jnp.abs(t.probs))
     return [over_root(root * t.probs, d.probs, 1)._replace(leaves_family=leak)]
+
+
+def _geometric(d: Any, t: Any, _: Any) -> list[Term]:
+    if isinstance(d, dist.GeometricLogits):
+        return [Term(t.logits * jnp.exp(jax.nn.log_sigmoid(-d.logits) / 2))]
+    return [over_root(divide(t.probs, d.probs), 1 - d.probs)]
 
 
 def _exponential(d: Any, t: Any, _: Any) -> list[Term]:
@@ -143,6 +118,8 @@ FAMILIES: dict[type, Family] = {
     dist.OrderedLogistic: Family(_outcomes, _cross_categorical),
     dist.MultinomialProbs: Family(_outcomes, _at_mean),
     dist.MultinomialLogits: Family(_outcomes, _at_mean),
+    dist.GeometricProbs: Family(_geometric),
+    dist.GeometricLogits: Family(_geometric),
     dist.Exponential: Family(_exponential, _at_mean),
     dist.Gamma: Family(_gamma, _cross_gamma),
     dist.Chi2: Family(_gamma, _cross_gamma),

@@ -17,8 +17,8 @@ from jax import Array
 from jaxbayes.core.densities import slicing
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
-from jaxbayes.information import integrals
-from jaxbayes.information.integrals import Scores
+from jaxbayes.information import quadrature
+from jaxbayes.information.quadrature import Scores
 
 _MOST_ARGUMENTS = 24
 
@@ -32,7 +32,7 @@ def applies(packed: Packed, moving: Sequence[int]) -> bool:
 
 
 def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: Any) -> Scores:
-    """As `integrals.scores`, where `tangents` belong to the numbers at the positions `moving`."""
+    """As `quadrature.scores`, where `tangents` belong to the numbers at the positions `moving`."""
     (length,), numbers = packed.view().batch_shape, packed.numbers
     widths = [_width(numbers[i], length) for i in moving]
 
@@ -49,7 +49,7 @@ def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: A
             axis.reshape(len(axis), *_element_shape(numbers[i], length)) * jnp.ones_like(x)
             for i, x, axis in zip(moving, own, axes, strict=True)
         ]
-        found = integrals.scores(build, own, directions)
+        found = quadrature.scores(build, own, directions)
         return found._replace(columns=_compressed(found.columns), findings=())
 
     # Masked elements may hold NaN, so they borrow the numbers of one that isn't.

@@ -21,7 +21,8 @@ from jaxbayes.core.densities.landmarks import is_differentiable
 from jaxbayes.core.densities.log_densities import in_support, log_prob
 from jaxbayes.core.densities.mesh import leading
 from jaxbayes.core.precision import epsilon, float_type
-from jaxbayes.information.integrals import Scores, edges, parts_of
+from jaxbayes.information.quadrature import Scores, edges, parts_of
+from jaxbayes.likelihoods.blocks import family_name
 from jaxbayes.likelihoods.densities import over_batch, uniform
 
 MOST_DRAWS = 2**15
@@ -102,11 +103,6 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
     shares = jnp.stack([share, 1 - share])[:, None]
     log_shares = jnp.log(jnp.where(shares > 0, shares, 1))
     return Draws(values, jnp.where(shares > 0, log_weights + log_shares, -jnp.inf))
-
-
-def family_name(d: Any) -> str:
-    """The name of a distribution's class, as its user knows it."""
-    return getattr(d, "family", type(d).__name__)
 
 
 def _sample(d: Any, key: Array, count: int) -> Array:

@@ -10,8 +10,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxbayes.core.densities.scalars import named
 from jaxbayes.core.densities.special import trigamma_excess
-from jaxbayes.information.families import Family, Term
-from jaxbayes.information.more_families import student_size
+from jaxbayes.information.families.location_scale import student_size
+from jaxbayes.information.families.terms import Family, Term
 
 _SYMMETRIC = {"covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix"}
 _INVERSE_WISHART = named("InverseWishartCholesky")
@@ -119,7 +119,7 @@ def _lkj(d: Any, t: Any, _: Any) -> list[Term]:
     return [Term(jnp.sqrt(parts.sum(-1)) * t.concentration)]
 
 
-MULTIVARIATE: dict[type, Family] = {
+FAMILIES: dict[type, Family] = {
     dist.MultivariateNormal: Family(_normal, _cross_normal),
     dist.MultivariateStudentT: Family(_student),
     dist.MatrixNormal: Family(_matrix_normal),
