@@ -33,6 +33,10 @@ class Packed:
         """A fresh object, with validation off and its floats in the precision in force."""
         return _build(self.recipe, [_promote(x) for x in self.numbers])
 
+    def replace(self, changed: dict[int, Any]) -> "Packed":
+        """The same, with other numbers at these positions."""
+        return Packed([changed.get(i, x) for i, x in enumerate(self.numbers)], self.recipe)
+
     def view(self) -> Any:
         """The object around its leaves as they are, to read tangents or flags by attribute."""
         return _build(self.recipe, self.numbers)

@@ -17,7 +17,7 @@ from jaxbayes.information.expectation import Information, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
 from jaxbayes.information.routes import METHODS
 from jaxbayes.likelihoods.calling import Likelihood, bind, distribution_findings
-from jaxbayes.likelihoods.parameters import Param, as_params, outside_bounds, values_of
+from jaxbayes.likelihoods.parameters import Param, as_params, outside_bounds, values_like, values_of
 
 
 def fisher(
@@ -62,11 +62,15 @@ def log_jeffreys(
     data: Any = None,
     method: str = "auto",
     key: Array | None = None,
+    reference: Mapping[str, Any] | None = None,
     dtype: Any = None,
 ) -> Any:
     r"""The logarithm of Jeffreys' prior, $\frac12 \log\det I(\theta)$. Twice differentiable.
 
     The arguments are those of `fisher`. Jeffreys (1946), Proc. R. Soc. A 186, 453.
+
+    `reference` is a dict of fixed, typical values of the parameters. Monte Carlo draws that can't
+    move with the parameters are made there and reweighted. Without it, they give no derivative.
 
     Examples:
         >>> counts = lambda rate: dist.Poisson(rate)
@@ -75,7 +79,9 @@ def log_jeffreys(
         -0.1667
     """
     with working_precision(dtype):
-        return _log_jeffreys(*_arguments(likelihood, params, inputs, data, method, key))
+        bound, params, key, method = _arguments(likelihood, params, inputs, data, method, key)
+        typical = None if reference is None else values_like(reference, params, "reference")
+        return _log_jeffreys(bound, params, key, method, typical)
 
 
 def observed_fisher(
@@ -135,7 +141,11 @@ def _point_findings(
 
 
 def _expected(
-    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+    likelihood: Likelihood,
+    params: dict[str, Param],
+    key: Array | None,
+    method: str,
+    reference: Any = None,
 ) -> tuple[Information, Array, list[Finding]]:
     layout = likelihood.layout
     theta = layout.flatten(values_of(params))
@@ -145,6 +155,7 @@ def _expected(
         layout.labels,
         method=method,
         key=key,
+        reference=reference and stop_gradient(layout.flatten(reference)),
     )
     findings = _point_findings(likelihood, params, integrated=method != "monte_carlo")
     return info, theta, findings + info.findings
@@ -171,9 +182,9 @@ def _fisher(
 
 @checked("method")
 def _log_jeffreys(
-    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str, reference: Any
 ) -> tuple[Array, list[Finding]]:
-    info, _, findings = _expected(likelihood, params, key, method)
+    info, _, findings = _expected(likelihood, params, key, method, reference)
     value, unseen = info.log_jeffreys(UNSEEN, likelihood.layout.labels)
     return value, [*findings, unseen]
 

@@ -1,6 +1,7 @@
 """The expected information of a list of blocks, by whichever method applies."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,26 +9,40 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxbayes.core import linalg
+from jaxbayes.core.control import refuse_derivative
 from jaxbayes.core.densities.landmarks import rounds
 from jaxbayes.core.packing import Packed
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.information.equivalents import rewrite_for, rewritten
+from jaxbayes.information.kinks import without_slope
 from jaxbayes.information.routes import route
-from jaxbayes.information.shares import Plan
+from jaxbayes.information.shares import Moving, Plan
 from jaxbayes.likelihoods.blocks import Block
+
+_STEPWISE = (
+    "This Monte Carlo Jeffreys prior has no derivative: its draws are made anew at each point, so "
+    "it moves in steps. Pass `reference=`, a dict of fixed, typical values of the parameters, at "
+    "which the draws are then made. A jb.Model uses its rough values for this."
+)
 
 
 class Information(NamedTuple):
-    """An information matrix, its numerical error, and its factor (see `core.linalg`) if known."""
+    """An information matrix, its numerical error, and its factor (see `core.linalg`) if known.
+
+    `hidden` and `stepwise` are those of its `Share`s, taken together.
+    """
 
     matrix: Array
     factor: Array | None
     error: Array
     findings: list[Finding]
+    hidden: Array | None = None
+    stepwise: bool = False
 
     def log_jeffreys(self, message: str, labels: Sequence[str]) -> tuple[Array, Finding]:
         """½ log det, which is -inf where the matrix is singular, and the fault for that case."""
@@ -39,7 +54,9 @@ class Information(NamedTuple):
             value = jnp.linalg.slogdet(self.matrix / scales / scales[:, None])[1] / 2
             singular = jnp.any(linalg.dependent_rows(factor))
             value = jnp.where(singular, -jnp.inf, value + jnp.sum(jnp.log(scales)))
-        names = jax.tree_util.Partial(_unseen, jax.lax.stop_gradient(factor))
+        if self.stepwise:
+            value = refuse_derivative(value, _STEPWISE)
+        names = Partial(_unseen, jax.lax.stop_gradient(factor))
         return value, fault(Status.SINGULAR, value == -jnp.inf, message, labels=labels, names=names)
 
 
@@ -97,7 +114,7 @@ def _plan(
         moving = [i for i, flag in enumerate(block.distribution.numbers) if flag]
         plan = Plan(route(varies, method, key is not None), varies, moving)
         if key is not None and plan.route == "monte_carlo":
-            typical = None if reference is None else _floats(program(reference))[index]
+            typical = None if reference is None else _block(index, program, reference)
             plan = dataclasses.replace(plan, key=jax.random.fold_in(key, index), reference=typical)
         plans.append(plan)
     return program, plans
@@ -113,6 +130,10 @@ def _floats(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, float), tree)
 
 
+def _block(index: int, program: Program, theta: Array) -> Block:
+    return _floats(program(theta))[index]
+
+
 def _through_scores(
     program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
 ) -> Information:
@@ -122,8 +143,11 @@ def _through_scores(
         out_axes=(None, 0),
     )(jnp.eye(theta.size, dtype=theta.dtype))
     shares = [
-        plan.share(block, tangent, labels)
-        for plan, block, tangent in zip(plans, blocks, tangents, strict=True)
+        plan.share(
+            Moving(Partial(functools.partial(_block, i), program), theta, blocks[i], tangents[i]),
+            labels,
+        )
+        for i, plan in enumerate(plans)
         if plan is not None
     ]
     factor = jnp.concatenate([jnp.zeros((theta.size, 0)), *(s.factor for s in shares)], axis=1)
@@ -147,7 +171,11 @@ def _through_scores(
         findings.append(share.doubt(part, labels))
         relative += part
     error = (relative + relative[:, None]) / 2 * jnp.outer(norms, norms)
-    return Information(factor @ factor.T, factor, error, findings)
+    flags = [share.hidden for share in shares if share.hidden is not None]
+    hidden = jnp.stack(flags).any(0) if flags else None
+    factor = factor if hidden is None else without_slope(factor, hidden)
+    stepwise = any(share.stepwise for share in shares)
+    return Information(factor @ factor.T, factor, error, findings, hidden, stepwise)
 
 
 def _through_hessian(
@@ -183,9 +211,9 @@ def _through_hessian(
         "curvature. Use method='auto', which takes the mean squared score."
     )
     kink = fault(Status.NON_REGULAR, kinked, message, labels=labels)
-    return Information(
-        info.matrix, None, info.error + error + gap, [*check.findings, kink, *info.findings]
-    )
+    findings = [*check.findings, kink, *info.findings]
+    error += info.error + gap
+    return Information(info.matrix, None, error, findings, stepwise=check.stepwise)
 
 
 def from_hessian(log_likelihood: Callable[[Array], Array], theta: Array) -> Information:

@@ -38,10 +38,7 @@ def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: A
 
     def chunk(rows: Packed) -> Scores:
         def build(varied: Sequence[Array]) -> Any:
-            changed = dict(zip(moving, varied, strict=True))
-            return Packed(
-                [changed.get(i, x) for i, x in enumerate(rows.numbers)], rows.recipe
-            ).unpack()
+            return rows.replace(dict(zip(moving, varied, strict=True))).unpack()
 
         own = [rows.numbers[i] for i in moving]
         axes = jnp.split(jnp.eye(sum(widths)), list(itertools.accumulate(widths))[:-1], axis=1)
@@ -64,11 +61,15 @@ def scores(packed: Packed, moving: Sequence[int], tangents: list[Array], used: A
     def mapped(combine: Callable[[Array, Array], Array], rows: Array) -> Array:
         return functools.reduce(jnp.add, itertools.starmap(combine, zip(slopes, rows, strict=True)))
 
+    def reached(flags: Array) -> Array:
+        return mapped(lambda slope, row: (slope != 0) & row, flags)
+
     return Scores(
         mapped(lambda slope, row: slope[:, None] * row, found.columns),
         mapped(lambda slope, row: jnp.abs(slope) * row, found.error),
-        mapped(lambda slope, row: (slope != 0) & row, found.irregular),
+        reached(found.irregular),
         found.broken,
+        hidden=None if found.hidden is None else reached(found.hidden),
     )
 
 

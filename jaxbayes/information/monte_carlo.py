@@ -21,6 +21,7 @@ from jaxbayes.core.densities.landmarks import is_differentiable
 from jaxbayes.core.densities.log_densities import in_support, log_prob
 from jaxbayes.core.densities.mesh import leading
 from jaxbayes.core.precision import epsilon, float_type
+from jaxbayes.information.kinks import may_move
 from jaxbayes.information.quadrature import Scores, edges, parts_of
 from jaxbayes.likelihoods.blocks import family_name
 from jaxbayes.likelihoods.densities import over_batch, uniform
@@ -35,10 +36,14 @@ Build = Callable[[Sequence[Array]], Any]
 
 
 class Draws(NamedTuple):
-    """Values shaped (copy, draw, ...), whose copies aren't independent, and their log weights."""
+    """Values shaped (copy, draw, ...), whose copies aren't independent, and their log weights.
+
+    They are `stepwise` if they are made anew at each point, and jump as the parameters change.
+    """
 
     values: Array
     log_weights: Array
+    stepwise: bool = False
 
 
 def draws(key: Array, build: Build, numbers: list[Array], directions: int, reference: Any) -> Draws:
@@ -90,7 +95,8 @@ def draws(key: Array, build: Build, numbers: list[Array], directions: int, refer
         return x, jnp.where(jnp.isnan(ratio), -jnp.inf, ratio) - math.log(count)
 
     if reference is None or kinks is not None:
-        return Draws(*(x[None] for x in reweighted(numbers)))
+        values, log_weights = reweighted(numbers)
+        return Draws(values[None], log_weights[None], bool(d.event_shape) or d.support.is_discrete)
     # Far from the reference few of its draws count, and draws made here take over.
     both = [
         jnp.stack([jnp.asarray(r, n.dtype), n]) for r, n in zip(reference, numbers, strict=True)
@@ -175,16 +181,31 @@ def _chunk(d: Any) -> int:
     return int(np.clip(2**12 / max(1, math.prod(d.shape())) ** 1.5, 1, 256))
 
 
+def may_hide_kinks(build: Build, numbers: list[Array]) -> bool:
+    """Whether a multivariate distribution's program may hold a kink that moves."""
+    d = build(numbers)
+    return not d.support.is_discrete and may_move(
+        lambda numbers, x: log_prob(build(numbers), x), numbers, jnp.zeros(d.shape())
+    )
+
+
+def weighted_score(made: Draws, build: Build, numbers: list[Array], tangent: list[Array]) -> Array:
+    """Each draw's part of the mean score along one direction."""
+    weights = jnp.exp(made.log_weights)
+    return jnp.sum(weights * jnp.where(weights > 0, _score(made, build, numbers, tangent), 0), 0)
+
+
+def _score(made: Draws, build: Build, numbers: list[Array], tangent: list[Array]) -> Array:
+    return jax.jvp(lambda x: _log_term(build(x), made.values), (numbers,), (tangent,))[1]
+
+
 def scores(made: Draws, build: Build, numbers: list[Array], tangents: list[Array]) -> Scores:
     """The information of `build(numbers)`, along the directions on each tangent's first axis."""
     d = build(numbers)
-
-    def score(tangent: list[Array]) -> Array:
-        return jax.jvp(lambda x: _log_term(build(x), made.values), (numbers,), (tangent,))[1]
-
+    values = jax.vmap(lambda tangent: _score(made, build, numbers, tangent))(tangents)
     live = made.log_weights > np.log(jnp.finfo(float_type()).tiny)
     roots = jnp.where(live, jnp.exp(jnp.where(live, made.log_weights, 0) / 2), 0)
-    columns = roots * jnp.where(live, jax.vmap(score)(tangents), 0)
+    columns = roots * jnp.where(live, values, 0)
 
     fixed = stop_gradient(columns)
     scale = jnp.abs(fixed).max((1, 2), keepdims=True)

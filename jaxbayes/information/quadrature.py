@@ -19,6 +19,7 @@ from jaxbayes.core.densities.scalars import Kernel
 from jaxbayes.core.densities.univariate import Univariate
 from jaxbayes.core.precision import epsilon
 from jaxbayes.core.status import Finding
+from jaxbayes.information import kinks
 from jaxbayes.information.regularity import moving_edges, tail_excess
 from jaxbayes.likelihoods.censoring import Censored
 
@@ -58,6 +59,7 @@ class Scores(NamedTuple):
         irregular: Whether the information doesn't exist.
         broken: Whether the density can't be integrated. It has no first axis.
         findings: Why not, for a density of the user's.
+        hidden: Whether the score jumps where the nodes don't follow; None if it can't.
     """
 
     columns: Array
@@ -65,6 +67,7 @@ class Scores(NamedTuple):
     irregular: Array
     broken: Array
     findings: Sequence[Finding] = ()
+    hidden: Array | None = None
 
 
 def scores(
@@ -107,7 +110,8 @@ def scores(
     total, rounding = terms.sum(0), 16 * epsilon() * jnp.abs(mean) / scale
     # A parameter that only scales the kernel leaves rounding noise, and no information.
     columns = jnp.where(total > (8 * rounding) ** 2, columns, 0)
-    probes = rule.split(stop_gradient(at_points - mean) / scale)[1]
+    centred = stop_gradient(at_points - mean) / scale
+    probes = rule.split(centred)[1]
     terms = terms[: len(rule.points)]
     excess, gain = tail_excess(rule, probes, rule.split(terms)[1].sum(0), stop_gradient(level))
     nodes, atoms = jnp.split(columns, [len(terms)])
@@ -118,9 +122,24 @@ def scores(
     irregular = moving_edges(rule, *stop_gradient(motion)) | jnp.isinf(excess)
     broken = jnp.isnan(density.log_normalizer)
     findings = density.findings(may_vanish=counts_events) if hasattr(d, "kernel") else []
+    hidden = None
+    if may_hide_kinks(build, numbers):
+        points, weights, known = stop_gradient((rule.points, density.weights, motion[0]))
+        spread = jnp.sqrt(total / stop_gradient(jnp.sum(roots**2, 0)))
+        hidden = kinks.jumps(points, weights, centred / jnp.where(total > 0, spread, 1), known)
     units = units.reshape(-1, *[1] * len(d.batch_shape))
     columns, error = jnp.moveaxis(columns / units, 1, 0), scale * jnp.sqrt(error) / units
-    return Scores(columns, error, irregular, broken, findings)
+    return Scores(columns, error, irregular, broken, findings, hidden)
+
+
+def may_hide_kinks(build: Callable[[Sequence[Array]], Any], numbers: list[Array]) -> bool:
+    """Whether a scalar distribution's program may hold a moving kink that `edges` misses."""
+    d = build(numbers)
+    return not parts_of(d).kernel.discrete and kinks.may_hide(
+        lambda numbers, x: parts_of(build(numbers)).kernel.log_density(x),
+        numbers,
+        jnp.zeros(d.batch_shape),
+    )
 
 
 def _units(numbers: list[Array], tangents: list[Array]) -> Array:

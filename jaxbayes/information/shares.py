@@ -11,10 +11,11 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.densities.univariate import tolerance
-from jaxbayes.core.packing import Packed
 from jaxbayes.core.status import Finding, Status, doubt, fault
-from jaxbayes.information import long_batches, monte_carlo, quadrature
+from jaxbayes.information import kinks, long_batches, monte_carlo, quadrature
 from jaxbayes.information.families import closed_form
+from jaxbayes.information.monte_carlo import Draws
+from jaxbayes.information.quadrature import Scores
 from jaxbayes.likelihoods.blocks import Block, family_name
 
 MAX_SCORES = 100_000
@@ -28,13 +29,30 @@ _MOVING_EDGE = (
 )
 
 
+class Moving(NamedTuple):
+    """A block as a function `at` of theta, its value here, and its derivatives on a first axis."""
+
+    at: Callable[[Array], Block]
+    theta: Array
+    here: Block
+    tangents: Block
+
+
 class Share(NamedTuple):
-    """A factor of a block's information, and the root of its diagonal's error (None if exact)."""
+    """A factor of a block's information.
+
+    Attributes:
+        error: The root of its diagonal's error; None if it is exact.
+        hidden: For each row, whether a kink spoils its derivative; None if there can be none.
+        stepwise: Whether it comes from draws that jump as the parameters change.
+    """
 
     factor: Array
     findings: list[Finding]
     error: Array | None = None
     random: bool = False
+    hidden: Array | None = None
+    stepwise: bool = False
 
     def doubt(self, relative: Array, labels: Sequence[str]) -> Finding:
         """The verdict on this share's error, as a fraction of the whole information."""
@@ -69,44 +87,37 @@ class Plan:
     key: Any = None
     reference: Block | None = None
 
-    def share(self, block: Block, tangent: Block, labels: Sequence[str]) -> Share:
-        """The block's information. `tangent` holds its derivatives along a first axis."""
+    def share(self, blocks: Moving, labels: Sequence[str]) -> Share:
+        """The block's information."""
+        block, tangent = blocks.here, blocks.tangents
         if self.route == "exact":
             return self._exact(block, tangent, labels)
-        build, numbers = self._builder(block), self._moving(block)
-        tangents, shape = self._moving(tangent), self.varies.batch_shape
-        if self.route == "monte_carlo":
-            found = monte_carlo.scores(self._draws(block, len(labels)), build, numbers, tangents)
-        elif long_batches.applies(block.distribution, self.moving):
-            found = long_batches.scores(
-                block.distribution, self.moving, tangents, block.counts(shape) > 0
-            )
-        elif math.prod(shape) * len(labels) <= MAX_SCORES:
-            found = quadrature.scores(build, numbers, tangents)
-        else:
-            raise ValueError(
-                f"The quadrature of {math.prod(shape):,} different {family_name(self.varies)} "
-                f"distributions in {len(labels)} parameters is past the limit of {MAX_SCORES:,} "
-                "for their product. Use one of numpyro's families, or add the information of parts."
-            )
-        counts = block.counts(shape)
-        used, root = counts > 0, _root(counts)
-        factor = (root * jnp.where(used, found.columns, 0)).reshape(len(labels), -1)
-        errors = jax.lax.stop_gradient(root) * jnp.where(used, found.error, 0)
-        errors, random = errors.reshape(len(labels), -1), self.route == "monte_carlo"
+        counts = block.counts(self.varies.batch_shape)
+        used, root, random = counts > 0, _root(counts), self.route == "monte_carlo"
+        made = self._draws(block, len(labels)) if random else None
+        found = self._scores(block, tangent, used, made)
+
+        def rows(x: Array) -> Array:
+            return jnp.where(used, x, jnp.zeros((), x.dtype)).reshape(len(labels), -1)
+
+        factor = rows(root * jnp.where(used, found.columns, 0))
+        errors = rows(jax.lax.stop_gradient(root) * found.error)
         scales = linalg.row_scales(errors)
         # Random errors add in quadrature, and these are their roots.
         power = 4 if random else 2
         error = scales * jnp.sum((errors / scales[:, None]) ** power, 1) ** (1 / power)
         name = family_name(self.varies)
         message = f"The density of {name} is NaN inside its support, or can't be normalised."
-        irregular = (found.irregular & used).reshape(len(labels), -1).any(1)
+        irregular = rows(found.irregular).any(1)
         findings = [
             *found.findings,
             fault(Status.INVALID_INPUT, found.broken & used, message),
             fault(Status.NON_REGULAR, irregular, _MOVING_EDGE.format(family=name), labels=labels),
         ]
-        return Share(factor, findings, error, random)
+        hidden = None if found.hidden is None else rows(found.hidden).any(1)
+        if self.varies.event_shape and monte_carlo.may_hide_kinks(*self._family(block)):
+            hidden = self._drifts(*jax.lax.stop_gradient((blocks, factor, counts)))
+        return Share(factor, findings, error, random, hidden, made is not None and made.stepwise)
 
     def mean_log_prob(self, truth: Block, directions: int) -> Callable[[Any], Array]:
         """The mean, under `truth`, of the log-density of another distribution of its family."""
@@ -117,22 +128,56 @@ class Plan:
         family: Any = closed_form(self.varies)
         return lambda d: family.cross(truth.unpack(), d)
 
+    def _scores(self, block: Block, tangent: Block, used: Any, made: Draws | None) -> Scores:
+        family, tangents = self._family(block), self._moving(tangent)
+        if made is not None:
+            found = monte_carlo.scores(made, *family, tangents)
+            if self.varies.event_shape or not quadrature.may_hide_kinks(*family):
+                return found
+            return found._replace(hidden=self._scores(block, tangent, used, None).hidden)
+        if long_batches.applies(block.distribution, self.moving):
+            return long_batches.scores(block.distribution, self.moving, tangents, used)
+        size, directions = math.prod(self.varies.batch_shape), len(tangents[0])
+        if size * directions > MAX_SCORES:
+            raise ValueError(
+                f"The quadrature of {size:,} different {family_name(self.varies)} distributions "
+                f"in {directions} parameters is past the limit of {MAX_SCORES:,} for their "
+                "product. Use one of numpyro's families, or add the information of parts."
+            )
+        return quadrature.scores(*family, tangents)
+
+    def _drifts(self, blocks: Moving, factor: Array, counts: Any) -> Array:
+        """The directions along which the draws miss a kink. See `kinks.drifts`."""
+
+        def change(direction: Array) -> Array:
+            def mean_score(theta: Array) -> Array:
+                block, tangent = jax.jvp(blocks.at, (theta,), (direction,))
+                made = self._draws(block, len(factor))
+                terms = monte_carlo.weighted_score(
+                    made, *self._family(block), self._moving(tangent)
+                )
+                return jnp.where(counts > 0, counts * terms, 0).reshape(len(terms), -1).sum(1)
+
+            return jax.jvp(mean_score, (blocks.theta,), (direction,))[1]
+
+        norms = linalg.row_norms(factor)
+        return kinks.drifts(jax.lax.map(change, jnp.diag(1 / norms)))
+
     def _moving(self, block: Block) -> list[Array]:
         return [block.distribution.numbers[i] for i in self.moving]
 
-    def _builder(self, block: Block) -> Callable[[Sequence[Array]], Any]:
+    def _family(self, block: Block) -> tuple[Callable[[Sequence[Array]], Any], list[Array]]:
+        """The distribution as a function of the numbers that vary, and their values."""
+
         def build(varied: Sequence[Array]) -> Any:
-            changed, packed = dict(zip(self.moving, varied, strict=True)), block.distribution
-            numbers = [changed.get(i, x) for i, x in enumerate(packed.numbers)]
-            return dataclasses.replace(block, distribution=Packed(numbers, packed.recipe)).unpack()
+            packed = block.distribution.replace(dict(zip(self.moving, varied, strict=True)))
+            return dataclasses.replace(block, distribution=packed).unpack()
 
-        return build
+        return build, self._moving(block)
 
-    def _draws(self, block: Block, directions: int) -> monte_carlo.Draws:
+    def _draws(self, block: Block, directions: int) -> Draws:
         reference = self.reference and self._moving(self.reference)
-        return monte_carlo.draws(
-            self.key, self._builder(block), self._moving(block), directions, reference
-        )
+        return monte_carlo.draws(self.key, *self._family(block), directions, reference)
 
     def _exact(self, block: Block, tangent: Block, labels: Sequence[str]) -> Share:
         family: Any = closed_form(self.varies)

@@ -82,9 +82,9 @@ def distribution_findings(blocks: list[Block], owner: str | None = None) -> list
     for block in blocks:
         d = block.unpack()
         message = (
-            f"The {family_name(d)} distribution of {owner or block.label} has an argument that is NaN "
-            "or out of its range, such as a negative scale or rate, or probabilities that don't "
-            "sum to 1. Check the inputs, and the values and bounds of the parameters."
+            f"The {family_name(d)} distribution of {owner or block.label} has an argument that is "
+            "NaN or out of its range, such as a negative scale or rate, or probabilities that "
+            "don't sum to 1. Check the inputs, and the values and bounds of the parameters."
         )
         findings.append(
             fault(Status.INVALID_INPUT, _out_of_range(block) | _has_nan(block), message)

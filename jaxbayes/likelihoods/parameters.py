@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from jaxbayes.core.arguments import as_floats, is_traced
+from jaxbayes.core.arguments import as_floats, check_names, is_traced
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.status import Finding, Status, fault, static
@@ -135,6 +135,20 @@ def as_params(params: Any, name: str = "params") -> dict[str, Param]:
 def values_of(params: Mapping[str, Param]) -> dict[str, Array]:
     """Each parameter's `init`, in the precision in force."""
     return {name: jnp.asarray(param.init, float_type()) for name, param in params.items()}
+
+
+def values_like(values: Any, params: Mapping[str, Param], name: str) -> dict[str, Any]:
+    """The argument called `name`, checked to hold an array of the right shape for each `Param`."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{name} must be a dict from names to values, not {values!r:.60}.")
+    check_names(values, params, name)
+    arrays = {}
+    for key, param in params.items():
+        value = values[key].init if isinstance(values[key], Param) else values[key]
+        arrays[key] = as_floats(value, f"{name}[{key!r}]")
+        if arrays[key].shape != (shape := np.shape(param.init)):
+            raise ValueError(f"{name}[{key!r}] has shape {arrays[key].shape}, not {shape}.")
+    return arrays
 
 
 def outside_bounds(params: Mapping[str, Param], message: str) -> Finding:

@@ -149,6 +149,7 @@ def with_jeffreys(
     at: Mapping[str, Any] | str | None = None,
     method: str = "auto",
     key: Array | None = None,
+    reference: Mapping[str, Any] | None = None,
     prior_factors: Collection[str] = (),
 ) -> Callable[..., Any]:
     r"""The same numpyro model, with the joint prior $\sqrt{\det I(\theta)}$ on some of its sites.
@@ -164,6 +165,7 @@ def with_jeffreys(
             `"current"`. The latter follows them, and so reweights their priors too.
         method: As for `jb.fisher`.
         key: A random key, for Monte Carlo.
+        reference: Typical values of `sites`, for Monte Carlo. See `jb.log_jeffreys`.
         prior_factors: The names of `numpyro.factor`s that are priors. Every factor stays in the
             model and adds no information; one that isn't named here and depends on `sites` warns.
 
@@ -191,7 +193,7 @@ def with_jeffreys(
             result = numpyro_model(*args, **kwargs)
         if not predicting:
             bound = functools.partial(numpyro_model, *args, **kwargs)
-            value = _log_prior(bound, seen, names, prior, prior_factors)
+            value = _log_prior(bound, seen, names, prior, reference, prior_factors)
             numpyro.factor(_PREFIX + "_".join(names), value)
         return result
 
@@ -224,6 +226,7 @@ def _log_prior(
     seen: Sites,
     names: tuple[str, ...],
     prior: Jeffreys,
+    reference: Mapping[str, Any] | None,
     prior_factors: Collection[str],
 ) -> Array:
     """Half the log determinant of the information about `names`, at the values in `seen`."""
@@ -252,7 +255,14 @@ def _log_prior(
         return distributions(run(model, fixed | own))
 
     params = {name: Param(current[name], support=_structure(seen[name])) for name in names}
-    return log_jeffreys(likelihood, params, method=prior.method, key=prior.key, dtype=float_type())
+    return log_jeffreys(
+        likelihood,
+        params,
+        method=prior.method,
+        key=prior.key,
+        reference=reference,
+        dtype=float_type(),
+    )
 
 
 def _survey(

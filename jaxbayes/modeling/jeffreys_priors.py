@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core.precision import float_type
-from jaxbayes.core.status import Finding, static
+from jaxbayes.core.status import Finding, Status, doubt, static
 from jaxbayes.information.expectation import expected
 from jaxbayes.likelihoods.parameters import Layout, Param, outside_bounds, values_of
 from jaxbayes.modeling.prior_kinds import Prior, Scope, Values
@@ -23,6 +23,11 @@ _UNSEEN = (
 _UNSEEN_ALONE = (
     "The data can't see $names when the other parameters are held at `at`, so its Jeffreys prior "
     "is zero. Hold them elsewhere, or start elsewhere."
+)
+_HIDDEN_KINK = (
+    "The Jeffreys prior has no gradient here: the log-density has a kink that moves with $names, "
+    "and that can't be followed. Smooth it, or write it for one scalar with jnp.where, abs or "
+    "maximum of a simple expression, outside any loop."
 )
 
 Evaluated = tuple[Array, list[Finding]]
@@ -116,7 +121,10 @@ class Jeffreys(Prior):
             reference=jax.lax.stop_gradient(start),
         )
         value, unseen = info.log_jeffreys(message, labels)
-        return value, [*info.findings, unseen]
+        if info.hidden is None:
+            return value, [*info.findings, unseen]
+        kink = doubt(Status.INACCURATE, info.hidden, _HIDDEN_KINK, labels=labels)
+        return value, [*info.findings, unseen, kink]
 
 
 @jax.jit

@@ -9,14 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.arguments import as_floats, as_key, check_names
+from jaxbayes.core.arguments import as_key, check_names
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Finding, Status, fault, warn
 from jaxbayes.core.streamlining import with_streamlined_gradient
 from jaxbayes.core.views import fresh_views
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
-from jaxbayes.likelihoods.parameters import Layout, Param, as_params, outside_bounds, values_of
+from jaxbayes.likelihoods.parameters import (
+    Layout,
+    Param,
+    as_params,
+    outside_bounds,
+    values_like,
+    values_of,
+)
 from jaxbayes.likelihoods.simulation import simulator
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.prior_kinds import Prior, Scope, as_prior
@@ -201,16 +208,7 @@ class Model:
         return Problem(likelihood, params, bound, tuple(g for _, g in terms), Layout.of(params))
 
     def _values(self, values: Any, name: str = "params") -> dict[str, Any]:
-        if not isinstance(values, Mapping):
-            raise TypeError(f"{name} must be a dict from names to values, not {values!r:.60}.")
-        check_names(values, self._names, name)
-        arrays = {}
-        for key in self._names:
-            value = values[key].init if isinstance(values[key], Param) else values[key]
-            arrays[key] = as_floats(value, f"{name}[{key!r}]")
-            if arrays[key].shape != (shape := np.shape(self._declared[key].init)):
-                raise ValueError(f"{name}[{key!r}] has shape {arrays[key].shape}, not {shape}.")
-        return arrays
+        return values_like(values, {key: self._declared[key] for key in self._names}, name)
 
     def _fill(self, *fields: Any) -> None:
         names = ("likelihood", "_names", "_groups", "_declared", "_priors")

@@ -101,7 +101,7 @@ def is_differentiable(fn: Callable[[Any], Any], argument: Any) -> bool:
     """Whether `fn` is sure to be smooth: no branch, loop or rounding depends on its argument."""
     for eqn in flatten(fn, argument, _opens).reached():
         whole = any(not jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in eqn.outvars)
-        if (whole or _branches(eqn)) and not _is_smooth(eqn):
+        if (whole or _branches(eqn)) and not is_smooth(eqn):
             return False
     return True
 
@@ -180,10 +180,10 @@ def _gap(switch: _Switch, left: Any, right: Any, batch: tuple[int, ...]) -> Any:
 
 def _opens(eqn: Any) -> bool:
     call = eqn.primitive.name in ("jit", "custom_jvp_call")
-    return call and name_of(eqn) != "_interp" and not _is_smooth(eqn)
+    return call and name_of(eqn) != "_interp" and not is_smooth(eqn)
 
 
-def _is_smooth(eqn: Any) -> bool:
+def is_smooth(eqn: Any) -> bool:
     """Whether the equation is, or belongs to, a function that `_SMOOTH` names."""
     frames = getattr(eqn.source_info.traceback, "frames", ())
     names = (frame.function_name for frame in frames)
@@ -232,7 +232,7 @@ def _switches(eqns: list[Any], x: Any) -> list[_Switch]:
         else:
             if name in _FEATURELESS or "xlog" in name:
                 pass
-            elif _is_smooth(eqn):
+            elif is_smooth(eqn):
                 if name in ("softplus", "log_sigmoid", "logaddexp") and depth == 0:
                     note(varying[0], zero, False)
             elif name == "_interp" and leads:
