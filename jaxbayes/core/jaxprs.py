@@ -52,25 +52,36 @@ def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool
 
     def inline(jaxpr: Any, arguments: list[Any]) -> list[Any]:
         names = dict(zip(jaxpr.invars, arguments, strict=True))
-
-        def read(atoms: Any) -> list[Any]:
-            return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
-
         for eqn in jaxpr.eqns:
             if opens(eqn):
                 inner = eqn.params.get("jaxpr", eqn.params.get("call_jaxpr"))
                 constants.update(zip(inner.jaxpr.constvars, inner.consts, strict=True))
-                results = inline(inner.jaxpr, read(eqn.invars))
+                results = inline(inner.jaxpr, renamed(eqn.invars, names))
             else:
                 results = [core.Var(var.aval) for var in eqn.outvars]
-                eqns.append(eqn.replace(invars=read(eqn.invars), outvars=results))
+                eqns.append(eqn.replace(invars=renamed(eqn.invars, names), outvars=results))
             names.update(zip(eqn.outvars, results, strict=True))
-        return read(jaxpr.outvars)
+        return renamed(jaxpr.outvars, names)
 
     inputs = list(closed.jaxpr.invars)
     outputs = inline(closed.jaxpr, inputs)
     eqns, tree = _needed(eqns, outputs, effects=True), jax.tree.structure(shapes)
     return Flat(inputs, outputs, eqns, constants, closed.jaxpr.debug_info, tree)
+
+
+def rewritten(fn: Callable[[Any], Any], operands: Any, results: Sequence[Any]) -> list[Any]:
+    """Equations that set the variables `results` to `fn(operands)`, for a pytree of atoms."""
+    shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.aval.shape, a.aval.dtype), operands)
+    new = flatten(fn, shapes, is_call)
+    names = dict(zip(new.inputs + new.outputs, [*jax.tree.leaves(operands), *results], strict=True))
+    return [
+        eqn.replace(invars=renamed(eqn.invars, names), outvars=renamed(eqn.outvars, names))
+        for eqn in new.eqns
+    ]
+
+
+def renamed(atoms: Sequence[Any], names: dict[Any, Any]) -> list[Any]:
+    return [atom if isinstance(atom, core.Literal) else names.get(atom, atom) for atom in atoms]
 
 
 def is_call(eqn: Any) -> bool:

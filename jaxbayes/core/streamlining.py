@@ -19,7 +19,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in
+from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in, renamed, rewritten
 from jaxbayes.core.mapping import default_device, is_accelerator
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.programs import fingerprint
@@ -95,13 +95,9 @@ def _streamlined(fn: Callable[..., Any], args: Any) -> Flat:
 def _without_repeats(flat: Flat) -> Flat:
     first: dict[Hashable, list[Any]] = collections.defaultdict(list)
     names: dict[Any, Any] = {}
-
-    def read(atoms: Any) -> list[Any]:
-        return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
-
     eqns = []
     for eqn in flat.eqns:
-        operands = read(eqn.invars)
+        operands = renamed(eqn.invars, names)
         key = (fingerprint(a) if isinstance(a, core.Literal) else a for a in operands)
         alike = [] if eqn.effects else first[eqn.primitive, *key]
         twins = (e for e in alike if fingerprint(e.params) == fingerprint(eqn.params))
@@ -110,7 +106,7 @@ def _without_repeats(flat: Flat) -> Flat:
         else:
             alike.append(eqn)
             eqns.append(eqn.replace(invars=operands))
-    return dataclasses.replace(flat, eqns=eqns, outputs=read(flat.outputs))
+    return dataclasses.replace(flat, eqns=eqns, outputs=renamed(flat.outputs, names))
 
 
 def _gathered(flat: Flat, kind_of: Callable[[Any], Any], together: Callable[..., Any]) -> Flat:
@@ -126,21 +122,9 @@ def _gathered(flat: Flat, kind_of: Callable[[Any], Any], together: Callable[...,
     for level in sorted({*singles, *groups}):
         eqns += singles[level]
         for kind, steps in groups[level].items():
-            eqns += _rewritten(steps, functools.partial(together, kind, steps))
+            operands, results = [s.invars for s in steps], [s.outvars[0] for s in steps]
+            eqns += rewritten(functools.partial(together, kind, steps), operands, results)
     return dataclasses.replace(flat, eqns=eqns)
-
-
-def _rewritten(steps: list[Any], fn: Callable[[list[list[Array]]], list[Array]]) -> list[Any]:
-    """Equations that get the results of `steps` from `fn` of their operands."""
-    operands = [[jax.ShapeDtypeStruct(a.aval.shape, a.aval.dtype) for a in s.invars] for s in steps]
-    new = flatten(fn, operands, is_call)
-    names = dict(zip(new.inputs, (atom for step in steps for atom in step.invars), strict=True))
-    names.update(zip(new.outputs, (step.outvars[0] for step in steps), strict=True))
-
-    def read(atoms: Any) -> list[Any]:
-        return [a if isinstance(a, core.Literal) else names.get(a, a) for a in atoms]
-
-    return [eqn.replace(invars=read(eqn.invars), outvars=read(eqn.outvars)) for eqn in new.eqns]
 
 
 def _moving_power(eqn: Any, moving: set[Any]) -> Hashable:

@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 from jaxbayes.core.arguments import as_key, check_choice
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.linalg import row_norms
-from jaxbayes.core.precision import working_precision
+from jaxbayes.core.precision import epsilon, working_precision
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.information.expectation import Information, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
@@ -141,11 +141,7 @@ def _point_findings(
 
 
 def _expected(
-    likelihood: Likelihood,
-    params: dict[str, Param],
-    key: Array | None,
-    method: str,
-    reference: Any = None,
+    likelihood: Likelihood, params: dict[str, Param], method: str, **options: Any
 ) -> tuple[Information, Array, list[Finding]]:
     layout = likelihood.layout
     theta = layout.flatten(values_of(params))
@@ -154,8 +150,7 @@ def _expected(
         theta,
         layout.labels,
         method=method,
-        key=key,
-        reference=reference and stop_gradient(layout.flatten(reference)),
+        **options,
     )
     findings = _point_findings(likelihood, params, integrated=method != "monte_carlo")
     return info, theta, findings + info.findings
@@ -165,7 +160,9 @@ def _expected(
 def _fisher(
     likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
 ) -> tuple[Fisher, list[Finding]]:
-    info, theta, findings = _expected(likelihood, params, key, method)
+    info, theta, findings = _expected(
+        likelihood, params, method, key=key, rounded=epsilon() > 1e-10
+    )
     if info.factor is not None:
         roots, limits = row_norms(stop_gradient(info.factor)), jnp.finfo(theta.dtype)
         lost = (roots > 0) & ((roots < limits.tiny**0.5) | (roots > limits.max**0.5))
@@ -184,7 +181,8 @@ def _fisher(
 def _log_jeffreys(
     likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str, reference: Any
 ) -> tuple[Array, list[Finding]]:
-    info, _, findings = _expected(likelihood, params, key, method, reference)
+    typical = reference and stop_gradient(likelihood.layout.flatten(reference))
+    info, _, findings = _expected(likelihood, params, method, key=key, reference=typical)
     value, unseen = info.log_jeffreys(UNSEEN, likelihood.layout.labels)
     return value, [*findings, unseen]
 

@@ -20,6 +20,7 @@ from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.information.equivalents import rewrite_for, rewritten
 from jaxbayes.information.kinks import without_slope
+from jaxbayes.information.rounding import rounding_error
 from jaxbayes.information.routes import route
 from jaxbayes.information.shares import Moving, Plan
 from jaxbayes.likelihoods.blocks import Block
@@ -74,16 +75,21 @@ def expected(
     method: str = "auto",
     key: Array | None = None,
     reference: Array | None = None,
+    rounded: bool = False,
 ) -> Information:
     """The expected information about the vector `theta`, whose entries are called `labels`.
 
-    `reference` is a fixed, typical value of `theta`, for a prior that is evaluated at many.
+    `reference` is a fixed, typical value of `theta`, for a prior that is evaluated at many. With
+    `rounded`, the error of a closed form includes the rounding of the distribution's arguments.
     """
     program, plans = _plan(trace(blocks_at, theta), theta, method, key, reference)
     try:
         if method == "hessian":
             return _through_hessian(program, plans, theta, labels)
-        return _through_scores(program, plans, theta, labels)
+        info = _through_scores(program, plans, theta, labels)
+        if rounded and all(plan is None or plan.route == "exact" for plan in plans):
+            return info._replace(error=info.error + _rounding(program, plans, theta, labels))
+        return info
     except (NotImplementedError, ValueError) as error:
         if not re.search("differenti|JVP|gradient", str(error), re.IGNORECASE):
             raise
@@ -176,6 +182,20 @@ def _through_scores(
     factor = factor if hidden is None else without_slope(factor, hidden)
     stepwise = any(share.stepwise for share in shares)
     return Information(factor @ factor.T, factor, error, findings, hidden, stepwise)
+
+
+def _rounding(
+    program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
+) -> Array:
+    """The error from steps such as 1 - p, which may lose most of a small number's digits."""
+    program, theta = jax.lax.stop_gradient((program, theta))
+    norms = linalg.row_norms(_through_scores(program, plans, theta, labels).factor)
+
+    def size(program: Any) -> Array:
+        factor = _through_scores(program, plans, theta, labels).factor
+        return jnp.sum((factor / jnp.where(norms > 0, norms, 1)[:, None]) ** 2)
+
+    return rounding_error(size, program, theta) * jnp.outer(norms, norms)
 
 
 def _through_hessian(

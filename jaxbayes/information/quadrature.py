@@ -116,7 +116,12 @@ def scores(
     excess, gain = tail_excess(rule, probes, rule.split(terms)[1].sum(0), stop_gradient(level))
     nodes, atoms = jnp.split(columns, [len(terms)])
     columns = jnp.concatenate([rule.scale_ends(nodes, jnp.sqrt(gain)), atoms])
-    error = rule.error(terms) + excess + 2 * rounding * jnp.sqrt(total)
+    # In float32 the panels' error is mostly noise, of which their highest terms are a small sample.
+    error = (
+        (4 if epsilon() > 1e-10 else 1) * rule.error(terms)
+        + excess
+        + 2 * rounding * jnp.sqrt(total)
+    )
     error += total * (density.error + 64 * epsilon())
     motion = along(lambda p: edges(p.kernel, density.lower.shape))
     irregular = moving_edges(rule, *stop_gradient(motion)) | jnp.isinf(excess)

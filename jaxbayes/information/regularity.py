@@ -50,4 +50,8 @@ def tail_excess(rule: Rule, scores: Array, counted: Array, log_total: Array) -> 
     curved = matters & (bend > 0.02)
     mass = jnp.where(decay > np.sqrt(epsilon()), jnp.exp(log_mass), jnp.inf)
     excess = jnp.where(curved, jnp.abs(mass - counted), jnp.where(matters, counted * bend, 0))
+    # An error in the density's decay weighs three times as much in the mean of a square.
+    _, falling, unsure = rule.power_law(rule.probed)
+    bent = 3 * counted * (unsure + epsilon() * jnp.abs(rule.probed[0]) / falling)[:, :, None]
+    excess += jnp.where(matters & jnp.isfinite(bent), jnp.abs(bent), 0)
     return excess.sum((0, 1)), jnp.where(curved & jnp.isfinite(mass), mass / counted, 1)
