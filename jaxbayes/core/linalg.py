@@ -7,6 +7,7 @@ half as many digits as working on the matrix does.
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ from jaxbayes.core.precision import epsilon, is_eager, xp
 _UNROLLED = 4
 # Up to this many entries, so does code with no axes at all: `vmap` then has only long ones.
 _SCALARS = 9
+# From this many entries on, each pass over a factor counts.
+_LONG = 2**16
 
 
 def divide(a: Array, b: Array) -> Array:
@@ -52,8 +55,40 @@ def row_norms(factor: Array) -> Array:
     return xp.where(xp.isinf(scales), scales, lengths)
 
 
+def gram(factor: Array) -> tuple[Array, Array]:
+    """F Fᵀ, and the rows' lengths, which carry no derivative."""
+    if 0 < factor.size <= _SCALARS:
+        matrix = functools.reduce(jnp.add, [jnp.outer(x, x) for x in jnp.unstack(factor, axis=1)])
+    else:
+        matrix = factor @ factor.T
+    factor, squares = constant((factor, jnp.diagonal(matrix)))
+    if factor.size < _LONG:
+        return matrix, row_norms(factor)
+    sound = _in_range(squares).all()
+    return matrix, jax.lax.cond(sound, lambda: jnp.sqrt(squares), lambda: row_norms(factor))
+
+
 def triangular(factor: Array) -> Array:
     """The lower-triangular L with L Lᵀ = F Fᵀ."""
+    return _by_cholesky_or(_by_rotations, factor)
+
+
+def _by_cholesky_or(otherwise: Callable[[Array], Array], factor: Array) -> Array:
+    """For a long factor whose rows are far from dependent, Cholesky is as good, and much quicker."""
+    if factor.size < _LONG or is_eager():
+        return otherwise(factor)
+    matrix = factor @ factor.T
+    fixed = constant(matrix)
+    pivots, squares = jnp.diagonal(jnp.linalg.cholesky(fixed)), jnp.diagonal(fixed)
+    sound = (pivots**2 > epsilon() ** 0.25 * squares) & _in_range(squares)
+    return jax.lax.cond(sound.all(), lambda: jnp.linalg.cholesky(matrix), lambda: otherwise(factor))
+
+
+def _in_range(squares: Array) -> Array:
+    return (squares > jnp.finfo(squares.dtype).tiny ** 0.7) & (squares < jnp.inf)
+
+
+def _by_rotations(factor: Array) -> Array:
     size, columns = factor.shape
     scales = row_scales(factor)[:, None]
     if size == 1:
@@ -180,13 +215,13 @@ def _from_triangle(lower: Array) -> Array:
 
 @jax.custom_jvp
 def _householder(factor: Array) -> Array:
-    return _from_triangle(_qr(factor))
+    return _from_triangle(_by_cholesky_or(_qr, factor))
 
 
 @_householder.defjvp
 def _householder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (factor,), (tangent,) = primals, tangents
-    lower = _qr(factor)
+    lower = _by_cholesky_or(_qr, factor)
     inverse = invert_triangular(lower)
     return _from_triangle(lower), jnp.sum((inverse.T @ (inverse @ factor)) * tangent)
 

@@ -27,16 +27,22 @@ from jaxbayes.core.programs import fingerprint
 _LARGE_MATRIX, _FEW_ROWS = 2**15, 8
 # XLA takes a shorter sum in one kernel, and a longer one is limited by memory, not by kernels.
 _SHORT, _LONG = 32, 2**12
+_COMBINE = {
+    "reduce_sum": jax.lax.add,
+    "reduce_or": jax.lax.bitwise_or,
+    "reduce_and": jax.lax.bitwise_and,
+}
 
 
 def streamline(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, with no unused or repeated step, and with like steps taken together.
 
-    A derivative of the result has steps of its own, so streamline last.
+    Keyword arguments aren't traced. A derivative has steps of its own, so streamline it in turn.
     """
 
-    def run(*args: Any) -> Any:
-        return _streamlined(fn, args)(args)
+    @functools.wraps(fn)
+    def run(*args: Any, **static: Any) -> Any:
+        return _streamlined(functools.partial(fn, **static), args)(args)
 
     return run
 
@@ -72,7 +78,7 @@ def with_streamlined_gradient(fn: Callable[..., Any], *args: Any) -> Any:
         still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), rest)
         return (value, rest), (jnp.asarray(slope, value.dtype), still)
 
-    whole = jax.custom_jvp(lambda *leaves: flat(leaves))
+    whole = jax.custom_jvp(lambda *leaves: streamline(lambda *leaves: flat(leaves))(*leaves))
     whole.defjvp(along, symbolic_zeros=True)
     return whole(*constants, *jax.tree.leaves(args))
 
@@ -88,7 +94,7 @@ def _streamlined(fn: Callable[..., Any], args: Any) -> Flat:
     moving = {*flat.inputs, *(var for eqn in flat.reached() for var in eqn.outvars)}
     flat = _gathered(flat, functools.partial(_moving_power, moving=moving), _exponentiate)
     flat = _gathered(flat, functools.partial(_fixed_matrix, moving=moving), _multiply)
-    flat = _gathered(flat, _short_axis, _unroll)
+    flat = _gathered(flat, _short_axes, _unroll)
     return _gathered(flat, _summed_length, _add_up)
 
 
@@ -187,19 +193,22 @@ def _multiply(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[
     return [x if side else jnp.moveaxis(x, -1, 0) for x, side in zip(results, sides, strict=True)]
 
 
-def _short_axis(eqn: Any) -> Hashable:
-    """The result, and the axis, of a sum over a few long rows. XLA wouldn't vectorise it."""
-    if eqn.primitive.name != "reduce_sum":
+def _short_axes(eqn: Any) -> Hashable:
+    """The result, and the short axes, of a reduction. XLA doesn't vectorise one across the rest."""
+    if eqn.primitive.name not in _COMBINE:
         return None
-    operand = eqn.invars[0].aval
-    short = [axis for axis in eqn.params["axes"] if 1 < operand.shape[axis] <= 4]
-    return (eqn.outvars[0], short[0]) if short and operand.size > 4 * _SHORT else None
+    shape = eqn.invars[0].aval.shape
+    short = tuple(axis for axis in eqn.params["axes"] if 1 < shape[axis] <= 4)
+    return (eqn.outvars[0], short[:2]) if short else None
 
 
 def _unroll(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
-    ((x,),), axis = operands, kind[1]
-    rows = (jax.lax.index_in_dim(x, i, axis) for i in range(x.shape[axis]))
-    return [jnp.sum(functools.reduce(jnp.add, rows), steps[0].params["axes"], x.dtype)]
+    (step,), ((x,),) = steps, operands
+    for axis in kind[1]:
+        x = functools.reduce(_COMBINE[step.primitive.name], jnp.split(x, x.shape[axis], axis))
+    axes = step.params["axes"]
+    done = all(x.shape[axis] == 1 for axis in axes)
+    return [jnp.squeeze(x, axes) if done else step.primitive.bind(x, **step.params)]
 
 
 def _summed_length(eqn: Any) -> Hashable:

@@ -10,9 +10,10 @@ from jax.lax import stop_gradient
 
 from jaxbayes.core.arguments import as_key, check_choice
 from jaxbayes.core.compiling import checked
-from jaxbayes.core.linalg import row_norms
+from jaxbayes.core.linalg import gram
 from jaxbayes.core.precision import epsilon, working_precision
 from jaxbayes.core.status import Finding, Status, doubt, fault
+from jaxbayes.core.streamlining import streamline
 from jaxbayes.information.expectation import Information, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
 from jaxbayes.information.routes import METHODS
@@ -51,7 +52,7 @@ def fisher(
         array([[0.25]])
     """
     with working_precision(dtype):
-        return _fisher(*_arguments(likelihood, params, inputs, data, method, key))
+        return _fisher(*_arguments(likelihood, params, inputs, data, method, key), method=method)
 
 
 def log_jeffreys(
@@ -79,9 +80,9 @@ def log_jeffreys(
         -0.1667
     """
     with working_precision(dtype):
-        bound, params, key, method = _arguments(likelihood, params, inputs, data, method, key)
+        bound, params, key = _arguments(likelihood, params, inputs, data, method, key)
         typical = None if reference is None else values_like(reference, params, "reference")
-        return _log_jeffreys(bound, params, key, method, typical)
+        return _log_jeffreys(bound, params, key, typical, method=method)
 
 
 def observed_fisher(
@@ -111,12 +112,12 @@ def observed_fisher(
 
 def _arguments(
     likelihood: Callable[..., Any], params: Any, inputs: Any, data: Any, method: str, key: Any
-) -> tuple[Likelihood, dict[str, Param], Array | None, str]:
+) -> tuple[Likelihood, dict[str, Param], Array | None]:
     check_choice(method, "method", METHODS)
     params = as_params(params)
     bound = bind(likelihood, params, inputs, data, shapes_only=True)
     bound.layout.check_dense()
-    return bound, params, None if key is None else as_key(key), method
+    return bound, params, None if key is None else as_key(key)
 
 
 def _point_findings(
@@ -157,14 +158,15 @@ def _expected(
 
 
 @checked("method")
+@streamline
 def _fisher(
-    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str
+    likelihood: Likelihood, params: dict[str, Param], key: Array | None, *, method: str
 ) -> tuple[Fisher, list[Finding]]:
     info, theta, findings = _expected(
         likelihood, params, method, key=key, rounded=epsilon() > 1e-10
     )
     if info.factor is not None:
-        roots, limits = row_norms(stop_gradient(info.factor)), jnp.finfo(theta.dtype)
+        roots, limits = gram(info.factor)[1], jnp.finfo(theta.dtype)
         lost = (roots > 0) & ((roots < limits.tiny**0.5) | (roots > limits.max**0.5))
         message = (
             f"The information about $names is out of the range of {theta.dtype}. Enable x64, or "
@@ -178,8 +180,14 @@ def _fisher(
 
 
 @checked("method")
+@streamline
 def _log_jeffreys(
-    likelihood: Likelihood, params: dict[str, Param], key: Array | None, method: str, reference: Any
+    likelihood: Likelihood,
+    params: dict[str, Param],
+    key: Array | None,
+    reference: Any,
+    *,
+    method: str,
 ) -> tuple[Array, list[Finding]]:
     typical = reference and stop_gradient(likelihood.layout.flatten(reference))
     info, _, findings = _expected(likelihood, params, method, key=key, reference=typical)
@@ -188,6 +196,7 @@ def _log_jeffreys(
 
 
 @checked()
+@streamline
 def _observed_fisher(
     likelihood: Likelihood, params: dict[str, Param]
 ) -> tuple[Fisher, list[Finding]]:

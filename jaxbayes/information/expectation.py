@@ -157,11 +157,14 @@ def _through_scores(
         if plan is not None
     ]
     factor = jnp.concatenate([jnp.zeros((theta.size, 0)), *(s.factor for s in shares)], axis=1)
-    norms = linalg.row_norms(jax.lax.stop_gradient(factor))
+    flags = [share.hidden for share in shares if share.hidden is not None]
+    hidden = jnp.stack(flags).any(0) if flags else None
+    factor = factor if hidden is None else without_slope(factor, hidden)
+    matrix, norms = linalg.gram(factor)
     message = "The information about $names is NaN or infinite: check the derivative of the model."
     findings = [finding for share in shares for finding in share.findings]
     findings.append(
-        fault(Status.INVALID_INPUT, ~jnp.isfinite(jnp.abs(factor).sum(1)), message, labels=labels)
+        fault(Status.INVALID_INPUT, ~jnp.isfinite(factor.sum(1)), message, labels=labels)
     )
     if rounds(program, theta):
         message = (
@@ -177,11 +180,8 @@ def _through_scores(
         findings.append(share.doubt(part, labels))
         relative += part
     error = (relative + relative[:, None]) / 2 * jnp.outer(norms, norms)
-    flags = [share.hidden for share in shares if share.hidden is not None]
-    hidden = jnp.stack(flags).any(0) if flags else None
-    factor = factor if hidden is None else without_slope(factor, hidden)
     stepwise = any(share.stepwise for share in shares)
-    return Information(factor @ factor.T, factor, error, findings, hidden, stepwise)
+    return Information(matrix, factor, error, findings, hidden, stepwise)
 
 
 def _rounding(
