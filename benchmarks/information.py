@@ -12,7 +12,7 @@ from jax.scipy.special import xlogy
 from scipy import integrate, stats
 
 import jaxbayes as jb
-from benchmarks.harness import Result, close, medians, race, timed
+from benchmarks.harness import Result, close, geometric_mean, medians, race, timed
 
 SHAPE = {"mu": 1.0, "sigma": 2.0, "nu": 4.0}
 
@@ -296,3 +296,125 @@ def bench_observed_fisher():
         yield race(
             work, lambda: ours(theta), "jax.hessian", lambda: peer(theta), agree=same_matrix(1e-8)
         )
+
+
+TIMES = np.linspace(0, 2, 50)
+COUNTS = np.random.default_rng(0).poisson(20 * np.exp(-TIMES))
+
+
+def decay(a, b):
+    return dist.Poisson(a * jnp.exp(-b * TIMES))
+
+
+def decay_information(x):
+    slopes = jnp.stack([jnp.ones_like(TIMES) / x[0], -TIMES])
+    return slopes * decay(*x).rate @ slopes.T
+
+
+def decay_likelihood(x):
+    return decay(*x).log_prob(COUNTS).sum()
+
+
+def decay_prior(x):
+    return jnp.linalg.slogdet(decay_information(x))[1] / 2
+
+
+def named(x):
+    return {"a": x[0], "b": x[1]}
+
+
+def in_each_mode(group, cases):
+    """`cases` holds our function of a point, and its formula in plain JAX, by name."""
+    point = np.array([20.0, 1.0])
+    modes = {
+        "eager": (lambda fn: fn, point),
+        "jit": (jax.jit, point),
+        "vmap of 1,000": (lambda fn: jax.jit(jax.vmap(fn)), np.linspace(point, 2 * point, 1000)),
+    }
+    for mode, (transform, x) in modes.items():
+        results = []
+        for pair in cases.values():
+            with jax.enable_x64(True):
+                ours, peer = (functools.partial(transform(fn), x) for fn in pair)
+                close(1e-8)(ours(), peer())
+                our_time, peer_time = medians(ours, peer, seconds=0.03)
+            results.append(Result("", our_time, "the formula in JAX", peer_time))
+        yield geometric_mean(f"{group} ({', '.join(cases)}), {mode}", results)
+
+
+def bench_methods_of_fisher():
+    def ours(x):
+        return jb.fisher(decay, named(x))
+
+    def covariance(x):
+        return jnp.linalg.inv(decay_information(x))
+
+    def logs(a, b):
+        return {"log_a": jnp.log(a), "log_b": jnp.log(b)}
+
+    cases = {
+        "covariance": (lambda x: ours(x).covariance(), covariance),
+        "std": (lambda x: ours(x).std(), lambda x: named(jnp.diag(covariance(x)) ** 0.5)),
+        "log_det": (lambda x: ours(x).log_det() / 2, decay_prior),
+        "fix": (lambda x: ours(x).fix("b").matrix, lambda x: decay_information(x)[0, 0]),
+        "marginalize": (
+            lambda x: ours(x).marginalize("b").matrix,
+            lambda x: 1 / covariance(x)[0, 0],
+        ),
+        "transform": (
+            lambda x: ours(x).transform(logs).matrix,
+            lambda x: decay_information(x) * jnp.outer(x, x),
+        ),
+        "+": (lambda x: sum([ours(x)] * 2).matrix, lambda x: 2 * decay_information(x)),
+    }
+    yield from in_each_mode("fisher and a method", cases)
+
+
+def bench_models():
+    params = {"a": jb.Param(20.0, lower=0), "b": jb.Param(1.0, lower=0)}
+    model, key = jb.Model(decay, params, jb.priors.jeffreys()), jax.random.key(0)
+    with jax.enable_x64(True):
+        target = model.unconstrained(COUNTS)
+
+    def posterior(x):
+        return decay_likelihood(x) + decay_prior(x)
+
+    def with_numpyro():
+        a, b = (numpyro.sample(name, dist.Exponential(1.0)) for name in "ab")
+        numpyro.sample("counts", decay(a, b), obs=COUNTS)
+
+    bridged = jb.from_numpyro(with_numpyro)
+    cases = {
+        "log_likelihood": (lambda x: model.log_likelihood(named(x), COUNTS), decay_likelihood),
+        "log_posterior": (lambda x: model.log_posterior(named(x), COUNTS), posterior),
+        "simulate": (lambda x: model.simulate(key, named(x)), lambda x: decay(*x).sample(key)),
+        "unconstrained": (
+            lambda x: target.log_density(target.unconstrain(named(x))),
+            lambda x: posterior(x) + jnp.log(x).sum(),
+        ),
+        "from_numpyro": (lambda x: jb.fisher(bridged, named(x)).matrix, decay_information),
+    }
+    yield from in_each_mode("Model", cases)
+
+    def under(prior):
+        other = model.with_prior(prior)
+        return lambda x: other.log_prior(named(x))
+
+    def separately(x):
+        own = decay_information([x[0], 1.0])[0, 0], decay_information([20.0, x[1]])[1, 1]
+        return jnp.log(own[0] * own[1]) / 2
+
+    cases = {
+        "log_jeffreys": (lambda x: jb.log_jeffreys(decay, named(x)), decay_prior),
+        "jeffreys": (under(jb.priors.jeffreys()), decay_prior),
+        "independence_jeffreys": (under(jb.priors.independence_jeffreys(params)), separately),
+        "flat, log_uniform": (
+            under({"a": jb.priors.flat(), "b": jb.priors.log_uniform()}),
+            lambda x: -jnp.log(x[1]),
+        ),
+        "power_law, schechter": (
+            under({"a": jb.priors.power_law(-2), "b": jb.priors.schechter(1, 1)}),
+            lambda x: -2 * jnp.log(x[0]) + jnp.log(x[1]) - x[1],
+        ),
+    }
+    yield from in_each_mode("log_prior", cases)

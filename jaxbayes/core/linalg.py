@@ -74,7 +74,7 @@ def triangular(factor: Array) -> Array:
 
 
 def _by_cholesky_or(otherwise: Callable[[Array], Array], factor: Array) -> Array:
-    """For a long factor whose rows are far from dependent, Cholesky is as good, and much quicker."""
+    """For a long factor with rows far from dependent, Cholesky is as good, and much quicker."""
     if factor.size < _LONG or is_eager():
         return otherwise(factor)
     matrix = factor @ factor.T

@@ -29,6 +29,7 @@ _LARGE_MATRIX, _FEW_ROWS = 2**15, 8
 _SHORT, _LONG = 32, 2**12
 _COMBINE = {
     "reduce_sum": jax.lax.add,
+    "reduce_max": jax.lax.max,
     "reduce_or": jax.lax.bitwise_or,
     "reduce_and": jax.lax.bitwise_and,
 }

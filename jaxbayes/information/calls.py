@@ -14,7 +14,7 @@ from jaxbayes.core.linalg import gram
 from jaxbayes.core.precision import epsilon, working_precision
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.core.streamlining import streamline
-from jaxbayes.information.expectation import Information, expected, from_hessian
+from jaxbayes.information.expectation import Information, check_derivatives, expected, from_hessian
 from jaxbayes.information.matrix import UNSEEN, Fisher, labelled
 from jaxbayes.information.routes import METHODS
 from jaxbayes.likelihoods.calling import Likelihood, bind, distribution_findings
@@ -107,6 +107,7 @@ def observed_fisher(
         params = as_params(params)
         bound = bind(likelihood, params, inputs, data)
         bound.layout.check_dense()
+        check_derivatives(bound.layout.size, sum(x.size for x in bound.data or ()))
         return _observed_fisher(bound, params)
 
 

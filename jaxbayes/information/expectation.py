@@ -25,6 +25,9 @@ from jaxbayes.information.routes import route
 from jaxbayes.information.shares import Moving, Plan
 from jaxbayes.likelihoods.blocks import Block
 
+MAX_DERIVATIVES = 10**9
+"""The most entries in the Jacobian of the distributions' arguments."""
+
 _STEPWISE = (
     "This Monte Carlo Jeffreys prior has no derivative: its draws are made anew at each point, so "
     "it moves in steps. Pass `reference=`, a dict of fixed, typical values of the parameters, at "
@@ -57,8 +60,8 @@ class Information(NamedTuple):
             value = jnp.where(singular, -jnp.inf, value + jnp.sum(jnp.log(scales)))
         if self.stepwise:
             value = refuse_derivative(value, _STEPWISE)
-        names = Partial(_unseen, jax.lax.stop_gradient(factor))
-        return value, fault(Status.SINGULAR, value == -jnp.inf, message, labels=labels, names=names)
+        names = {"names": Partial(_unseen, jax.lax.stop_gradient(factor))} if labels[1:] else {}
+        return value, fault(Status.SINGULAR, value == -jnp.inf, message, labels=labels, **names)
 
 
 def _unseen(factor: Array) -> Array:
@@ -83,6 +86,8 @@ def expected(
     `rounded`, the error of a closed form includes the rounding of the distribution's arguments.
     """
     program, plans = _plan(trace(blocks_at, theta), theta, method, key, reference)
+    outputs = zip(program.code.jaxpr.outvars, jax.tree.leaves(program.varies()), strict=True)
+    check_derivatives(theta.size, sum(var.aval.size for var, varies in outputs if varies))
     try:
         if method == "hessian":
             return _through_hessian(program, plans, theta, labels)
@@ -97,6 +102,16 @@ def expected(
             f"JAX can't differentiate the likelihood in {', '.join(labels[:8])}: {error} Write "
             "that step with jax.numpy, give it a jax.custom_jvp, or move the parameter to inputs."
         ) from error
+
+
+def check_derivatives(parameters: int, values: int) -> None:
+    """Refuse a Jacobian that is too large."""
+    if parameters * values > MAX_DERIVATIVES:
+        raise ValueError(
+            f"The information needs the derivatives of {values:,} values in {parameters:,} "
+            f"parameters, and their product is limited to {MAX_DERIVATIVES:,}. Add the "
+            "information of parts of the data, or bin them."
+        )
 
 
 def _plan(

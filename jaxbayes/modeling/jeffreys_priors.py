@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.status import Finding, Status, doubt, static
 from jaxbayes.information.expectation import expected
@@ -162,7 +163,7 @@ class IndependenceJeffreys(Jeffreys):
             return self._about(values_at, x[None], start[None], [name], scope, _UNSEEN_ALONE)
 
         x, start = values[name].ravel(), values_of({name: param})[name].ravel()
-        value, findings = jax.vmap(entry)(jnp.arange(x.size), x, start)
+        value, findings = map_points(lambda row: entry(*row), (jnp.arange(x.size), x, start))
         worst = [jnp.argmax(f.found.reshape(x.size, -1).any(1)) for f in findings]
         return jnp.sum(value), [
             jax.tree.map(lambda y, i=i: y[i], f) for f, i in zip(findings, worst, strict=True)

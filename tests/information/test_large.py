@@ -1,4 +1,4 @@
-"""Long batches, whose quadrature runs a chunk at a time."""
+"""Long data, whose quadrature runs a chunk at a time, and the limits on size."""
 
 import os
 
@@ -61,3 +61,18 @@ def test_a_batch_that_cannot_be_divided_is_refused_past_the_limit():
     x = np.zeros((400, 400))
     with pytest.raises(ValueError, match="past the limit"):
         jb.fisher(lambda mu: dist.SoftLaplace(mu + x, 1.0), {"mu": 0.0})
+
+
+def test_a_jacobian_past_the_limit_is_refused():
+    params, groups = {"rates": np.ones(2000)}, np.arange(10**6) % 2000
+    for call in jb.fisher, jb.observed_fisher:
+        with pytest.raises(ValueError, match="1,000,000 values in 2,000 parameters"):
+            call(lambda rates: dist.Poisson(rates[groups]), params, data=groups)
+
+
+@pytest.mark.parametrize("overlap", [0.0, 1 - 1e-7])
+def test_long_data_keep_their_digits_however_correlated(overlap):
+    wave = np.resize([1.0, -1.0], 40_000)
+    x = np.stack([np.ones_like(wave), overlap + (1 - overlap) * wave])
+    info = jb.fisher(lambda beta: dist.Normal(beta @ x), {"beta": np.zeros(2)})
+    assert_allclose(info.std()["beta"][1], 1 / (200 * (1 - overlap)), rtol=1e-8)

@@ -278,7 +278,6 @@ def in_float32(name, form):
     [
         ("Negative binomial, mean and size", 0, [(5.0, 2.0), (3e3, 40.0)]),
         ("Poisson", 1, [(4.0,), (1e-6,), (90.0,)]),
-        ("Beta", 1, [(2.0, 3.5), (0.5, 0.5)]),
         ("Student-t", 1, [(1.0, 2.0, 4.0), (3e-13, 1e-13, 1.0), (1e15, 1e14, 10.0)]),
         ("Truncated normal, known limits", 0, [(1.0, 1.5), (-20.0, 1.0)]),
     ],
@@ -287,3 +286,17 @@ def test_in_float32_under_jit(name, form, points):
     fisher = in_float32(name, form)
     for point in points:
         check(fisher(*point), ROWS[name][2](*point), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "sound", "extreme"),
+    [
+        ("Beta", 1, [(2.0, 3.5), (0.5, 0.5)], [(500.0, 0.5), (0.05, 0.3)]),
+        ("Negative binomial, known r", 0, [(0.5,)], [(1e-4,), (3.3e-5,)]),
+    ],
+)
+def test_the_error_covers_what_float32_loses(name, form, sound, extreme):
+    fisher = in_float32(name, form)
+    for points, tolerance in (sound, 1e-4), (extreme, 1e-2):
+        for point in points:
+            check(fisher(*point), ROWS[name][2](*point), tolerance)
