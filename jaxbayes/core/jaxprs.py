@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
+
+ONE_MODE = frozenset({"while", "pure_callback", "custom_vjp_call"})
+"""Primitives that may have a derivative in forward or in reverse mode, but not in both."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +36,10 @@ class Flat:
         jaxpr = core.Jaxpr(list(self.constants), inputs, atoms, eqns, debug_info=info)
         return jax.core.eval_jaxpr(jaxpr, list(self.constants.values()), *arguments)
 
-    def reached(self) -> Iterator[Any]:
+    def reached(self) -> list[Any]:
         """The equations that depend on the argument."""
-        reached = set(map(id, self.inputs))
-        for eqn in self.eqns:
-            if not reached.isdisjoint(map(id, eqn.invars)):
-                reached.update(map(id, eqn.outvars))
-                yield eqn
+        reached = reached_from(self.eqns, self.inputs)
+        return [eqn for eqn in self.eqns if reached.intersection(eqn.outvars)]
 
 
 def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool]) -> Flat:

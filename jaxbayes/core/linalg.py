@@ -146,7 +146,7 @@ def _entry_by_entry(factor: Array) -> Array:
         return functools.reduce(operator.add, map(operator.mul, a, b))
 
     rows, exponents = [], []
-    for row in zip(*map(list, jnp.unstack(factor, axis=1)), strict=True):
+    for row in map(list, zip(*jnp.unstack(factor, axis=1), strict=True)):
         inverse, exponent = _binary_scale(functools.reduce(operator.add, map(jnp.abs, row)))
         rows.append([x * inverse for x in row])
         exponents.append(exponent)

@@ -19,7 +19,16 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in, renamed, rewritten
+from jaxbayes.core.jaxprs import (
+    ONE_MODE,
+    Flat,
+    flatten,
+    is_call,
+    primitives_in,
+    reached_from,
+    renamed,
+    rewritten,
+)
 from jaxbayes.core.mapping import default_device, is_accelerator
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.programs import fingerprint
@@ -43,16 +52,15 @@ def streamline(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn)
     def run(*args: Any, **static: Any) -> Any:
-        return _streamlined(functools.partial(fn, **static), args)(args)
+        return _streamlined(_flat(functools.partial(fn, **static), args))(args)
 
     return run
 
 
 def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     """`streamline(fn)`, with every step that doesn't depend on its arguments done now, once."""
-    flat = _streamlined(fn, args)
-    late = list(flat.reached())
-    moving = {*flat.inputs, *(var for eqn in late for var in eqn.outvars)}
+    flat = _streamlined(_flat(fn, args))
+    late, moving = flat.reached(), reached_from(flat.eqns, flat.inputs)
     read = [*(atom for eqn in late for atom in eqn.invars), *flat.outputs]
     shared = [*dict.fromkeys(a for a in read if isinstance(a, core.Var) and a not in moving)]
     rest = dataclasses.replace(flat, inputs=shared + flat.inputs, eqns=late, constants={})
@@ -60,39 +68,47 @@ def hoist(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     return functools.partial(jax.jit(lambda *args: rest(args)), flat.evaluate(shared))
 
 
-def with_streamlined_gradient(fn: Callable[..., Any], *args: Any) -> Any:
-    """`fn(*args)`, a scalar and an auxiliary result. A caller's `grad` of it is streamlined too."""
-    flat = flatten(lambda args: fn(*args), args, is_call)
-    if primitives_in(flat.eqns) & {"while", "pure_callback", "custom_vjp_call"}:
-        return flat(args)  # These may have a derivative in one mode only.
-    flat, constants = _lifted(flat), list(flat.constants.values())
+def streamline_with_gradient(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`streamline(fn)`, whose gradient is streamlined too. `fn` gives a scalar, and other data."""
+    return functools.wraps(fn)(lambda *args: _with_gradient(_flat(fn, args), args))
+
+
+def _with_gradient(flat: Flat, args: Any) -> Any:
+    if primitives_in(flat.eqns) & ONE_MODE:
+        return _streamlined(flat)(args)
+    leaves = [*flat.constants.values(), *jax.tree.leaves(args)]
+    flat = dataclasses.replace(flat, inputs=[*flat.constants, *flat.inputs], constants={})
 
     def along(primals: Any, tangents: Any) -> Any:
-        moving = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
+        moving = {
+            i: tangent
+            for i, tangent in enumerate(tangents)
+            if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+        }
 
         def of(varied: dict[int, Any]) -> Any:
             return flat([varied.get(i, x) for i, x in enumerate(primals)])
 
         both = streamline(jax.value_and_grad(of, has_aux=True))
         (value, rest), gradient = both({i: primals[i] for i in moving})
-        slope = sum(jnp.sum(gradient[i] * tangents[i]) for i in moving)
+        slope = sum(jnp.sum(gradient[i] * tangent) for i, tangent in moving.items())
         still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), rest)
         return (value, rest), (jnp.asarray(slope, value.dtype), still)
 
-    whole = jax.custom_jvp(lambda *leaves: streamline(lambda *leaves: flat(leaves))(*leaves))
+    whole = jax.custom_jvp(lambda *leaves: _streamlined(flat)(leaves))
     whole.defjvp(along, symbolic_zeros=True)
-    return whole(*constants, *jax.tree.leaves(args))
+    return whole(*leaves)
 
 
-def _lifted(flat: Flat) -> Flat:
-    return dataclasses.replace(flat, inputs=[*flat.constants, *flat.inputs], constants={})
+def _flat(fn: Callable[..., Any], args: Any) -> Flat:
+    return flatten(lambda args: fn(*args), args, is_call)
 
 
-def _streamlined(fn: Callable[..., Any], args: Any) -> Flat:
-    flat = _without_repeats(flatten(lambda args: fn(*args), args, is_call))
+def _streamlined(flat: Flat) -> Flat:
+    flat = _without_repeats(flat)
     if is_accelerator(default_device()) or any(eqn.effects for eqn in flat.eqns):
         return flat
-    moving = {*flat.inputs, *(var for eqn in flat.reached() for var in eqn.outvars)}
+    moving = reached_from(flat.eqns, flat.inputs)
     flat = _gathered(flat, functools.partial(_moving_power, moving=moving), _exponentiate)
     flat = _gathered(flat, functools.partial(_fixed_matrix, moving=moving), _multiply)
     flat = _gathered(flat, _short_axes, _unroll)

@@ -204,12 +204,14 @@ def _rounding(
 ) -> Array:
     """The error from steps such as 1 - p, which may lose most of a small number's digits."""
     program, theta = jax.lax.stop_gradient((program, theta))
-    norms = linalg.row_norms(_through_scores(program, plans, theta, labels).factor)
+
+    def factor_from(program: Any) -> Any:
+        return _through_scores(program, plans, theta, labels).factor
 
     def size(program: Any) -> Array:
-        factor = _through_scores(program, plans, theta, labels).factor
-        return jnp.sum((factor / jnp.where(norms > 0, norms, 1)[:, None]) ** 2)
+        return jnp.sum((factor_from(program) / jnp.where(norms > 0, norms, 1)[:, None]) ** 2)
 
+    norms = linalg.row_norms(factor_from(program))
     return rounding_error(size, program, theta) * jnp.outer(norms, norms)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from jaxbayes.core.jaxprs import flatten, is_call, primitives_in, rewritten
+from jaxbayes.core.jaxprs import ONE_MODE, flatten, is_call, primitives_in, rewritten
 from jaxbayes.core.precision import epsilon
 
 _ROUNDED = {"add", "sub", "mul", "div", "exp", "log", "pow", "logistic", "dot_general"}
@@ -23,9 +23,10 @@ def rounding_error(
     Each step of the program is off by a fraction δ of up to ε, which moves the result by ε |∂/∂δ|.
     """
     flat = flatten(program, x, is_call)
-    if primitives_in(flat.eqns) & {"while", "pure_callback"}:  # These have no reverse mode.
+    if primitives_in(flat.eqns) & ONE_MODE:
         return 0.0
-    slips, eqns = [], []
+    slips: list[Any] = []
+    eqns = []
     for eqn in flat.eqns:
         if eqn.primitive.name in _ROUNDED and eqn.outvars[0].aval.dtype == x.dtype:
             exact, slip = core.Var(eqn.outvars[0].aval), core.Var(eqn.outvars[0].aval)

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -15,7 +14,6 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from jaxbayes.core.precision import float_type, working_precision
-from jaxbayes.core.status import warn
 from jaxbayes.core.supports import is_interval
 from jaxbayes.information.calls import log_jeffreys
 from jaxbayes.likelihoods.parameters import Param
@@ -23,18 +21,17 @@ from jaxbayes.modeling import priors
 from jaxbayes.modeling.jeffreys_priors import Jeffreys
 from jaxbayes.modeling.prior_kinds import Scope
 from jaxbayes.modeling.sites import (
+    PREFIX,
     Site,
     Sites,
     distributions,
-    is_factor,
-    is_latent,
     latent_values,
+    listed,
     observed,
     readers,
     run,
+    survey,
 )
-
-_PREFIX = "_jeffreys_"
 
 
 def from_numpyro(numpyro_model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -73,7 +70,7 @@ class NumpyroLikelihood:
     ) -> None:
         self.model, self.__name__ = model, getattr(model, "__name__", "numpyro_model")
         self.args, self.kwargs = args, kwargs
-        self.latents, self.needed = _survey(self._bound({}), {}, None)
+        self.latents, self.needed = survey(self._bound({}), {}, None)
         named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
         self.arguments = [
             name
@@ -90,7 +87,7 @@ class NumpyroLikelihood:
         values = {name: x for name, x in given.items() if name in self.latents}
         replaced = {name: x for name, x in given.items() if name not in self.latents}
         if missing := [name for name in self.needed if name not in values]:
-            raise TypeError(f"The likelihood needs a value of {_listed(missing)}.")
+            raise TypeError(f"The likelihood needs a value of {listed(missing)}.")
         for name, x in values.items():
             if np.shape(x) != (shape := self.latents[name].shape):
                 raise ValueError(f"{name} has shape {np.shape(x)}, but its site has shape {shape}.")
@@ -114,7 +111,7 @@ class NumpyroLikelihood:
         with working_precision():
             if moving := readers(model, self.latents, supports)[0]:
                 raise ValueError(
-                    f"The support of a site moves with {_listed(sorted(moving))}, which a Param "
+                    f"The support of a site moves with {listed(sorted(moving))}, which a Param "
                     "can't express. Sample a fraction of the range, or write the params yourself."
                 )
             sites = run(model, {})
@@ -194,7 +191,7 @@ def with_jeffreys(
         if not predicting:
             bound = functools.partial(numpyro_model, *args, **kwargs)
             value = _log_prior(bound, seen, names, prior, reference, prior_factors)
-            numpyro.factor(_PREFIX + "_".join(names), value)
+            numpyro.factor(PREFIX + "_".join(names), value)
         return result
 
     return model
@@ -233,16 +230,16 @@ def _log_prior(
     current = latent_values(seen)
     if unknown := [name for name in names if name not in current]:
         raise ValueError(
-            f"sites has {_listed(unknown)}, but the model's latent sites are {_listed(current)}."
+            f"sites has {listed(unknown)}, but the model's latent sites are {listed(current)}."
         )
     # An outer `condition` may be what supplies the data, and an outer SVI the `param`s.
     data = {site["name"]: site["value"] for site in observed(seen).values()}
     model = handlers.condition(model, condition_fn=lambda site: _unless_observed(site, data))
     fixed = {name: site["value"] for name, site in seen.items() if site["type"] == "param"}
-    latents, needed = _survey(model, fixed, names, prior_factors)
+    latents, needed = survey(model, fixed, names, prior_factors)
     if unseen := [name for name in names if name not in needed]:
         raise ValueError(
-            f"No observed site depends directly on {_listed(unseen)}. A site that reaches the data "
+            f"No observed site depends directly on {listed(unseen)}. A site that reaches the data "
             "only through other latent sites has no Fisher information until those are integrated "
             "out. Give it a prior of its own, or write their marginal as the likelihood."
         )
@@ -265,53 +262,6 @@ def _log_prior(
     )
 
 
-def _survey(
-    model: Callable[[], Any],
-    fixed: Mapping[str, Any],
-    names: Collection[str] | None,
-    prior_factors: Collection[str] = (),
-) -> tuple[dict[str, Any], list[str]]:
-    """The shape of each latent site, in order, and the names of those that the data depend on."""
-    latents: dict[str, Any] = {}
-    discrete, factors = [], []
-
-    def look() -> None:
-        for name, site in run(model, fixed).items():
-            if is_latent(site):
-                x = jnp.asarray(site["value"])
-                latents[name] = jax.ShapeDtypeStruct(x.shape, x.dtype)
-                discrete.extend([name] * site["fn"].support.is_discrete)
-            elif is_factor(site) and _PREFIX not in name and name not in prior_factors:
-                factors.append(name)
-
-    jax.eval_shape(look)
-    picks = [lambda sites, name=name: [sites[name]["fn"]] for name in factors]
-    read, *by_factor = readers(
-        handlers.substitute(model, data=dict(fixed)),
-        latents,
-        lambda sites: distributions(sites).values(),
-        *picks,
-    )
-    if steps := [name for name in discrete if name in read]:
-        raise ValueError(
-            f"The data depend on the discrete latent site {_listed(steps)}, but parameters must be "
-            "continuous. Sum it out, as dist.MixtureSameFamily does."
-        )
-    for name, reads in zip(factors, by_factor, strict=True):
-        if reads.intersection(latents if names is None else names):
-            remedy = (
-                f"hide it, with numpyro.handlers.block(model, hide=[{name!r}]), and put it in yours"
-                if names is None
-                else f"say so, with prior_factors=[{name!r}]"
-            )
-            warn(
-                f"The factor {name!r} is no distribution of data, so it is taken for a prior and "
-                f"left out of the likelihood. If it is one, {remedy}. If it holds data, observe a "
-                "jb.density in its place."
-            )
-    return latents, [name for name in latents if name in read]
-
-
 def _unless_observed(site: Site, data: Mapping[str, Any]) -> Any:
     return None if site.get("is_observed", True) else data.get(site["name"])
 
@@ -331,7 +281,3 @@ def _checked(model: Any) -> Callable[..., Any]:
     if not callable(model):
         raise TypeError(f"numpyro_model must be a function, not {model!r:.60}.")
     return model
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(map(repr, names))

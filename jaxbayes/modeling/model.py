@@ -13,7 +13,7 @@ from jaxbayes.core.arguments import as_key, check_names
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Finding, Status, fault, warn
-from jaxbayes.core.streamlining import with_streamlined_gradient
+from jaxbayes.core.streamlining import streamline_with_gradient
 from jaxbayes.core.views import fresh_views
 from jaxbayes.likelihoods.calling import bind, distribution_findings, signature_order
 from jaxbayes.likelihoods.parameters import (
@@ -244,12 +244,9 @@ def require_model(model: Any) -> Model:
 
 
 @checked()
+@streamline_with_gradient
 def _log_density(problem: Problem, values: dict[str, Any]) -> tuple[Array, list[Finding]]:
     values = {name: jnp.asarray(x, float_type()) for name, x in values.items()}
-    return with_streamlined_gradient(_judged, problem, values)
-
-
-def _judged(problem: Problem, values: dict[str, Array]) -> tuple[Array, list[Finding]]:
     likelihood, findings, possible = problem.likelihood, [], problem.allows(values)
     undefined = jnp.stack([jnp.isnan(x).any() for x in values.values()])
     findings.append(fault(Status.INVALID_INPUT, undefined, "$names is NaN.", labels=tuple(values)))

@@ -33,7 +33,7 @@ Values = Mapping[str, Array]
 class Scope:
     """The parameters that a prior covers, within its model."""
 
-    names: tuple[str, ...] = static()
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     params: Params
     likelihood: Likelihood | None = None
 

@@ -1,6 +1,6 @@
 """Run a numpyro model at given values of its latent sites, and read what it says of the data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -12,12 +12,16 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from jaxbayes.core.packing import pack
+from jaxbayes.core.status import warn
 from jaxbayes.likelihoods.blocks import Tempered, unwrap
 from jaxbayes.likelihoods.calling import unvalidated
 from jaxbayes.likelihoods.foreign import self_contained
 
 Site = dict[str, Any]
 Sites = dict[str, Site]
+
+PREFIX = "_jeffreys_"
+"""Begins the name of the factor that holds a Jeffreys prior."""
 
 
 def run(model: Callable[[], Any], values: Mapping[str, Any]) -> Sites:
@@ -113,3 +117,54 @@ def readers(
 
 def _visible(x: Any) -> Any:
     return self_contained(unwrap(x)[0]) if isinstance(x, dist.Distribution) else x
+
+
+def survey(
+    model: Callable[[], Any],
+    fixed: Mapping[str, Any],
+    names: Collection[str] | None,
+    prior_factors: Collection[str] = (),
+) -> tuple[dict[str, Any], list[str]]:
+    """The shape of each latent site, in order, and the names of those that the data depend on."""
+    latents: dict[str, Any] = {}
+    discrete, factors = [], []
+
+    def look() -> None:
+        for name, site in run(model, fixed).items():
+            if is_latent(site):
+                x = jnp.asarray(site["value"])
+                latents[name] = jax.ShapeDtypeStruct(x.shape, x.dtype)
+                discrete.extend([name] * site["fn"].support.is_discrete)
+            elif is_factor(site) and PREFIX not in name and name not in prior_factors:
+                factors.append(name)
+
+    jax.eval_shape(look)
+    picks = [lambda sites, name=name: [sites[name]["fn"]] for name in factors]
+    read, *by_factor = readers(
+        handlers.substitute(model, data=dict(fixed)),
+        latents,
+        lambda sites: distributions(sites).values(),
+        *picks,
+    )
+    if steps := [name for name in discrete if name in read]:
+        raise ValueError(
+            f"The data depend on the discrete latent site {listed(steps)}, but parameters must be "
+            "continuous. Sum it out, as dist.MixtureSameFamily does."
+        )
+    for name, reads in zip(factors, by_factor, strict=True):
+        if reads.intersection(latents if names is None else names):
+            remedy = (
+                f"hide it, with numpyro.handlers.block(model, hide=[{name!r}]), and put it in yours"
+                if names is None
+                else f"say so, with prior_factors=[{name!r}]"
+            )
+            warn(
+                f"The factor {name!r} is no distribution of data, so it is taken for a prior and "
+                f"left out of the likelihood. If it is one, {remedy}. If it holds data, observe a "
+                "jb.density in its place."
+            )
+    return latents, [name for name in latents if name in read]
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -12,6 +12,7 @@ from jax import Array
 from jaxbayes.core.arguments import as_floats, check_names
 from jaxbayes.core.precision import float_type, is_eager, to_caller, working_precision
 from jaxbayes.core.status import static
+from jaxbayes.core.streamlining import streamline_with_gradient
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -68,8 +69,13 @@ def _returned(result: Any) -> Any:
 
 @jax.jit
 def log_density(problem: Problem, u: Array, log_mass: Any) -> Array:
+    return _with_jacobian(problem, u)[0] - log_mass
+
+
+@streamline_with_gradient
+def _with_jacobian(problem: Problem, u: Array) -> tuple[Array, None]:
     coordinates, u = Coordinates.of(problem.params, problem.layout), u.astype(float_type())
-    return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u) - log_mass
+    return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u), None
 
 
 @jax.jit

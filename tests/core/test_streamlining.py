@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxbayes.core.jaxprs import flatten, is_call
-from jaxbayes.core.streamlining import hoist, streamline, with_streamlined_gradient
+from jaxbayes.core.streamlining import hoist, streamline, streamline_with_gradient
 
 RESPONSE = np.random.default_rng(0).random((300, 120))
 ENERGY, POINT = np.linspace(1, 9, 300), np.array([2.0, 1.5])
@@ -56,5 +56,5 @@ def test_a_callers_derivatives_pass_through_in_each_argument(loops):
         a = jax.lax.while_loop(lambda a: a < 3, lambda a: a * a, a) if loops else a * a
         return a * b**3, b > 0
 
-    hessian = jax.jacfwd(jax.jacfwd(lambda x: with_streamlined_gradient(fn, *x)[0]))
+    hessian = jax.jacfwd(jax.jacfwd(lambda x: streamline_with_gradient(fn)(*x)[0]))
     assert_allclose(jax.jit(hessian)(POINT), [[6.75, 27], [27, 36]])

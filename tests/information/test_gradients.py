@@ -45,7 +45,7 @@ def test_a_kink_that_cannot_be_followed_leaves_no_gradient(likelihood, kinked, s
         assert np.isfinite(value)
         assert np.isnan(slope)
         (low, _), (_, slope), (high, _) = (prior(a, 1.0 * smooth) for a in (0.699, 0.7, 0.701))
-    assert_allclose(slope, (high - low) / 0.002, rtol=1e-4)
+        assert_allclose(slope, (high - low) / 0.002, rtol=1e-4)
 
 
 def answers(skill):
@@ -68,4 +68,4 @@ def test_draws_that_cannot_move_need_a_reference_for_a_gradient():
     both = jax.jit(jax.value_and_grad(lambda skill: joint(skill, reference={"skill": 0.3})))
     with jax.enable_x64(True):
         (low, _), (_, slope), (high, _) = map(both, (0.3999, 0.4, 0.4001))
-    assert_allclose(slope, (high - low) / 2e-4, rtol=1e-6)
+        assert_allclose(slope, (high - low) / 2e-4, rtol=1e-6)

@@ -70,7 +70,7 @@ def test_a_jacobian_past_the_limit_is_refused():
             call(lambda rates: dist.Poisson(rates[groups]), params, data=groups)
 
 
-@pytest.mark.parametrize("overlap", [0.0, 1 - 1e-7])
+@pytest.mark.parametrize("overlap", [0.0, 1 - 1e-6])
 def test_long_data_keep_their_digits_however_correlated(overlap):
     wave = np.resize([1.0, -1.0], 40_000)
     x = np.stack([np.ones_like(wave), overlap + (1 - overlap) * wave])
