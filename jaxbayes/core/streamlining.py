@@ -1,8 +1,9 @@
 """Rearrange a traced program so that it runs faster, where XLA doesn't.
 
 A log posterior and its gradient are many small steps. On a CPU, XLA spends three kernels on each
-sum, reads a large matrix anew for each product with it, and leaves steps that depend only on the
-data inside a sampler's loop. Values and derivatives are unchanged, up to rounding.
+sum, doesn't vectorise a power, reads a large matrix anew for each product with it, and leaves steps
+that depend only on the data inside a sampler's loop. Values and derivatives are unchanged, up to
+rounding.
 """
 
 import collections
@@ -92,8 +93,7 @@ def _with_gradient(flat: Flat, args: Any) -> Any:
         both = streamline(jax.value_and_grad(of, has_aux=True))
         (value, rest), gradient = both({i: primals[i] for i in moving})
         slope = sum(jnp.sum(gradient[i] * tangent) for i, tangent in moving.items())
-        still = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), rest)
-        return (value, rest), (jnp.asarray(slope, value.dtype), still)
+        return (value, rest), (jnp.asarray(slope, value.dtype), jax.tree.map(_still, rest))
 
     whole = jax.custom_jvp(lambda *leaves: _streamlined(flat)(leaves))
     whole.defjvp(along, symbolic_zeros=True)
@@ -112,7 +112,8 @@ def _streamlined(flat: Flat) -> Flat:
     flat = _gathered(flat, functools.partial(_moving_power, moving=moving), _exponentiate)
     flat = _gathered(flat, functools.partial(_fixed_matrix, moving=moving), _multiply)
     flat = _gathered(flat, _short_axes, _unroll)
-    return _gathered(flat, _summed_length, _add_up)
+    moving = reached_from(flat.eqns, flat.inputs)
+    return _gathered(flat, functools.partial(_summed_length, moving=moving), _add_up)
 
 
 def _without_repeats(flat: Flat) -> Flat:
@@ -228,9 +229,11 @@ def _unroll(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Ar
     return [jnp.squeeze(x, axes) if done else step.primitive.bind(x, **step.params)]
 
 
-def _summed_length(eqn: Any) -> Hashable:
+def _summed_length(eqn: Any, moving: set[Any]) -> Hashable:
     """The length of the rows, if the step is a sum, `any` or `all` along a few middling ones."""
     if eqn.primitive.name not in ("reduce_sum", "reduce_or", "reduce_and"):
+        return None
+    if eqn.outvars[0] not in moving:  # It is left for `hoist`.
         return None
     operand = eqn.invars[0].aval
     length = max((operand.shape[axis] for axis in eqn.params["axes"]), default=0)
@@ -244,7 +247,7 @@ def _add_up(length: int, steps: list[Any], operands: list[list[Array]]) -> list[
         jnp.moveaxis(~x if step.primitive.name == "reduce_and" else x, axis, -1)
         for step, (x,), axis in zip(steps, operands, axes, strict=True)
     ]
-    sums = _as_one(lambda x: jnp.sum(x, 1), [x.astype(float) for x in rows])
+    sums = _row_sums(*(x.astype(float) for x in rows))
     results = []
     for step, total, axis in zip(steps, sums, axes, strict=True):
         total = jnp.sum(jnp.expand_dims(total, axis), step.params["axes"])
@@ -252,6 +255,25 @@ def _add_up(length: int, steps: list[Any], operands: list[list[Array]]) -> list[
             total = total > 0 if step.primitive.name == "reduce_or" else total == 0
         results.append(total)
     return results
+
+
+@jax.custom_jvp
+def _row_sums(*arrays: Array) -> list[Array]:
+    return _as_one(lambda x: jnp.sum(x, 1), [*arrays])
+
+
+@functools.partial(_row_sums.defjvp, symbolic_zeros=True)
+def _row_sums_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
+    # One by one, so that a sum which nothing differentiates can't spoil a gradient by 0 × inf.
+    sums = _row_sums(*primals)
+    return sums, [
+        _still(total) if isinstance(tangent, SymbolicZero) else jnp.sum(tangent, -1)
+        for total, tangent in zip(sums, tangents, strict=True)
+    ]
+
+
+def _still(x: Array) -> SymbolicZero:
+    return SymbolicZero(jax.typeof(x).to_tangent_aval())
 
 
 def _as_one(fn: Callable[[Array], Array], arrays: list[Array]) -> list[Array]:

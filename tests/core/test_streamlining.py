@@ -42,6 +42,13 @@ def test_a_fixed_matrix_is_read_once_each_way_and_derivatives_are_kept():
         assert_allclose(ours, plain, rtol=1e-12)
 
 
+def test_a_sum_that_is_only_compared_stays_out_of_the_gradient():
+    def fn(x):
+        return jnp.where(jnp.sum(jnp.sqrt(x)) > 0, jnp.sum(x**2), 0)
+
+    assert_allclose(jax.jit(jax.grad(streamline(fn)))(ENERGY - 1), 2 * (ENERGY - 1))
+
+
 def test_a_power_keeps_its_special_values():
     bases = np.resize([0.0, 1.0, -1.0, -2.0, 1e-13, 1e22, np.inf, np.nan], 40)
     power = jax.jit(streamline(lambda y: bases**y))
