@@ -32,7 +32,7 @@ def in_a_plane(a, skew):
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "kinked", "smooth"), [(in_a_loop, 1, 2), (in_a_plane, 1, 0)]
+    ("likelihood", "kinked", "smooth"), [(in_a_loop, 1, 3), (in_a_plane, 1, 0)]
 )
 def test_a_kink_that_cannot_be_followed_leaves_no_gradient(likelihood, kinked, smooth):
     @jax.jit
