@@ -59,7 +59,7 @@ def recounted(
         )
         return xp.where(wanted, counted, guess)
     alike: dict[bytes, list[int]] = {}
-    for row in np.flatnonzero(wanted):
+    for row in np.flatnonzero(wanted).tolist():
         alike.setdefault(patterns[row].tobytes(), []).append(row)
     result = guess.copy()
     for same in alike.values():
