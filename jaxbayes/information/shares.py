@@ -1,6 +1,7 @@
 """One block's share of the information, by the route that was chosen for it."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -183,7 +184,7 @@ class Plan:
         family: Any = closed_form(self.varies)
         d, name = block.unpack(), family_name(self.varies)
 
-        def along(change: Any) -> tuple[Array, ...]:
+        def along(change: Any) -> tuple[Array, list[Any]]:
             change = dataclasses.replace(block, distribution=change).unpack()
             terms, columns = family.whiten(d, change, self.varies), []
             for term in terms:
@@ -191,17 +192,15 @@ class Plan:
                 columns.append(
                     jnp.ravel(root.reshape(root.shape + (1,) * term.event_dim) * term.values)
                 )
-            trials = (
-                getattr(change, "total_count", 0) if d.has_enumerate_support or d.event_shape else 0
-            )
-            return (
-                jnp.concatenate(columns),
-                jnp.any(jnp.array([term.leaves_family for term in terms])),
-                jnp.any(jnp.array([term.infinite for term in terms])),
-                jnp.any(trials != 0),
-            )
+            counted = bool(d.has_enumerate_support or d.event_shape) and hasattr(d, "total_count")
+            flags = [
+                [term.leaves_family for term in terms],
+                [term.infinite for term in terms],
+                [counted and jnp.any(change.total_count != 0)],
+            ]
+            return jnp.concatenate(columns), [*map(_either, flags)]
 
-        factor, leaves, infinite, moves = jax.vmap(along)(tangent.distribution)
+        factor, (leaves, infinite, moves) = jax.vmap(along)(tangent.distribution)
         findings = [
             fault(
                 Status.INVALID_INPUT,
@@ -220,7 +219,13 @@ class Plan:
             ),
             fault(Status.NON_REGULAR, moves, _MOVING_EDGE.format(family=name), labels=labels),
         ]
-        return Share(factor, findings)
+        return Share(factor, [finding for finding in findings if finding.found is not None])
+
+
+def _either(flags: list[Any]) -> Array | None:
+    """Whether any flag is set. None if none can be, which spares a kernel the check."""
+    possible = [flag for flag in flags if flag is not False]
+    return functools.reduce(jnp.logical_or, possible) if possible else None
 
 
 def _root(counts: Any) -> Array:
