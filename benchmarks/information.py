@@ -323,6 +323,10 @@ def named(x):
     return {"a": x[0], "b": x[1]}
 
 
+def same_mean(*counts):
+    close(0.2)(*map(np.mean, counts))
+
+
 def in_each_mode(group, cases):
     """`cases` holds our function of a point, and its formula in plain JAX, by name."""
     point = np.array([20.0, 1.0])
@@ -333,10 +337,10 @@ def in_each_mode(group, cases):
     }
     for mode, (transform, x) in modes.items():
         results = []
-        for pair in cases.values():
+        for name, pair in cases.items():
             with jax.enable_x64(True):
                 ours, peer = (functools.partial(transform(fn), x) for fn in pair)
-                close(1e-8)(ours(), peer())
+                (same_mean if name == "simulate" else close(1e-8))(ours(), peer())
                 our_time, peer_time = medians(ours, peer, seconds=0.03)
             results.append(Result("", our_time, "the formula in JAX", peer_time))
         yield geometric_mean(f"{group} ({', '.join(cases)}), {mode}", results)

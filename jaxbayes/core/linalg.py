@@ -231,6 +231,13 @@ def rank_tolerance() -> float:
     return 100 * epsilon()
 
 
+def is_singular(lower: Array) -> Array:
+    """Whether a triangular factor's rows are dependent. It is cheaper than `dependent_rows`."""
+    lower = constant(lower)
+    inverse = invert_triangular(lower / _nonzero(row_norms(lower))[:, None])
+    return ~(jnp.sum(inverse**2) < rank_tolerance() ** -2) & jnp.isfinite(lower).all()
+
+
 def dependent_rows(factor: Array) -> Array:
     """Which rows take part in a combination that vanishes."""
     lower = triangular(constant(factor))

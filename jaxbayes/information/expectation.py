@@ -20,6 +20,7 @@ from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.information.equivalents import rewrite_for, rewritten
 from jaxbayes.information.kinks import without_slope
+from jaxbayes.information.matrix import unseen
 from jaxbayes.information.rounding import rounding_error
 from jaxbayes.information.routes import route
 from jaxbayes.information.shares import Moving, Plan
@@ -60,14 +61,7 @@ class Information(NamedTuple):
             value = jnp.where(singular, -jnp.inf, value + jnp.sum(jnp.log(scales)))
         if self.stepwise:
             value = refuse_derivative(value, _STEPWISE)
-        names = {"names": Partial(_unseen, jax.lax.stop_gradient(factor))} if labels[1:] else {}
-        return value, fault(Status.SINGULAR, value == -jnp.inf, message, labels=labels, **names)
-
-
-def _unseen(factor: Array) -> Array:
-    """The parameters in a combination that the data can't see. In a marginal case, all."""
-    found = linalg.dependent_rows(factor)
-    return found | ~found.any()
+        return value, unseen(value == -jnp.inf, factor, message, labels)
 
 
 def expected(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
+from jax.tree_util import Partial
 
 from jaxbayes.core import linalg
 from jaxbayes.core.arguments import is_traced
@@ -146,9 +147,20 @@ def labelled(
     chex.assert_shape([matrix, error], (layout.size, layout.size))
     root = None if factor is None else linalg.triangular(stop_gradient(factor))
     result = Fisher(matrix, error, jnp.int32(0), point, root, layout.labels, layout)
-    singular = jnp.any(linalg.dependent_rows(_root(result))) * Status.SINGULAR.value
+    singular = linalg.is_singular(_root(result)) * Status.SINGULAR.value
     status = jnp.int32(status & ~Status.SINGULAR.value | singular)
     return dataclasses.replace(result, status=status)
+
+
+def unseen(singular: Array, factor: Array, message: str, labels: Sequence[str]) -> Finding:
+    """The fault of a singular matrix. The parameters to blame are sought only for its message."""
+    names = {"names": Partial(_to_blame, stop_gradient(factor))} if labels[1:] else {}
+    return fault(Status.SINGULAR, singular, message, labels=labels, **names)
+
+
+def _to_blame(factor: Array) -> Array:
+    found = linalg.dependent_rows(factor)
+    return found | ~found.any()  # In a marginal case, all of them.
 
 
 def spread(layout: Layout, point: Array, factor: Array) -> dict[str, Array]:
@@ -197,8 +209,8 @@ def _indefinite(info: Fisher) -> Finding:
 
 def _covariance_factor(info: Fisher) -> tuple[Array, list[Finding]]:
     inverse, unit = _whitened(info)
-    unseen = fault(Status.SINGULAR, linalg.dependent_rows(_root(info)), UNSEEN, labels=info.names)
-    return (linalg.invert_triangular(unit) @ inverse).T, [_indefinite(info), unseen]
+    singular = unseen(linalg.is_singular(_root(info)), _root(info), UNSEEN, info.names)
+    return (linalg.invert_triangular(unit) @ inverse).T, [_indefinite(info), singular]
 
 
 @checked()
@@ -216,7 +228,7 @@ def _std(info: Fisher) -> tuple[dict[str, Array], list[Finding]]:
 @checked()
 def _log_det(info: Fisher) -> tuple[Array, list[Finding]]:
     pivots = jnp.abs(jnp.diagonal(_root(info))) * jnp.diagonal(_whitened(info)[1])
-    singular = jnp.any(linalg.dependent_rows(_root(info)))
+    singular = linalg.is_singular(_root(info))
     return jnp.where(singular, -jnp.inf, 2 * jnp.sum(jnp.log(pivots))), [_indefinite(info)]
 
 
