@@ -123,10 +123,12 @@ def bench_nuts_endometrial():
 
 
 def bench_quickstart():
+    # Both keep their bytecode, as an installed package does.
+    env = {k: x for k, x in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
     def process(script):
-        return lambda: subprocess.run(
-            [sys.executable, ROOT / script], check=True, capture_output=True
-        )
+        command = [sys.executable, ROOT / script]
+        return lambda: subprocess.run(command, env=env, check=True, capture_output=True)
 
     ours, peer = medians(
         process("examples/quickstart.py"), process("benchmarks/quickstart_numpyro.py")

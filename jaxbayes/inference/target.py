@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbayes.core.control import constant, fetch, stop_at_faults
+from jaxbayes.core.control import constant, fetch, specialize, stop_at_faults
 from jaxbayes.core.precision import xp
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.core.streamlining import hoist
@@ -56,6 +56,36 @@ def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
         columns = [column.reshape(slot.shape) for column in part.T]
         bounds[slot.name], tails[slot.name] = tuple(columns[:2]), tuple(columns[2:])
     return {"bounds": bounds, "tails": tails}
+
+
+def loss_of(problem: Problem, start: Coordinates) -> Callable[..., tuple[Array, Array]]:
+    """Return `loss(u, anchor, jacobian)`: minus the log-density, and its gradient in `u`.
+
+    `jacobian` is 0 for the density of the user's parameters, and 1 for that of `u`. Where either
+    result isn't finite, the loss is inf and the gradient 0.
+    """
+    size, kind = start.axes.anchor.size, start.axes.anchor.dtype
+    kernel = specialize(_loss, (problem, start), xp.zeros(2 * size + 1, kind))
+
+    def loss(u: Array, anchor: Array, jacobian: Any) -> tuple[Array, Array]:
+        result = kernel(xp.concatenate([u, anchor, xp.asarray([jacobian], kind)], dtype=kind))
+        return result[0], result[1:]
+
+    return loss
+
+
+def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
+    """Arguments and results are one vector each: each array costs an eager call microseconds."""
+    problem, start = fixed
+    u, anchor = arguments[:-1].reshape(2, -1)
+    here = start.at(anchor)
+    value, gradient = jax.value_and_grad(
+        lambda u: problem.log_density(here(u)) + arguments[-1] * here.log_jacobian(u)
+    )(u)
+    result = -xp.append(value, gradient)
+    return xp.where(
+        xp.isfinite(result).all(), result, np.r_[np.inf, np.zeros(u.size)].astype(u.dtype)
+    )
 
 
 def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array], Array]:

@@ -8,15 +8,15 @@ and spare a Jeffreys prior its third derivatives.
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxbayes.core.control import as_program, choose, cond, constant, specialize, while_loop
+from jaxbayes.core.control import as_program, choose, cond, constant, while_loop
 from jaxbayes.core.precision import Array, epsilon, xp
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.inference.fitting import descent
 from jaxbayes.inference.fitting.descent import Point
 from jaxbayes.inference.fitting.rounds import LONGEST, Peak, State, judge, take_survey
+from jaxbayes.inference.target import loss_of
 from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.problem import Problem
 
@@ -46,21 +46,16 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
     carries a derivative.
     """
     problem, start = constant((problem, start))
-    axes = start.axes
-    loss = specialize(
-        _loss, (problem, start), xp.zeros(2 * axes.anchor.size + 1, axes.anchor.dtype)
-    )
+    axes, loss = start.axes, loss_of(problem, start)
     low, high = _floors(axes)
 
     def climb(first: Peak, jacobian: Any, tolerance: Any, frozen: Any = np.False_) -> Peak:
-        weight = xp.full(1, jacobian, first.anchor.dtype)
-
         def one_round(before: State) -> State:
             here = axes.at(before.next_anchor)
 
             def at(u: Array) -> Point:
-                result = loss(xp.concatenate([u, here.anchor, weight]).astype(weight.dtype))
-                return Point(u, result[0], xp.where(frozen, 0, result[1:]))
+                value, gradient = loss(u, here.anchor, jacobian)
+                return Point(u, value, xp.where(frozen, 0, gradient))
 
             touching = xp.where(here.anchor <= low, -1, xp.where(here.anchor >= high, 1, 0))
             survey = take_survey(at, before.peak, here, touching, frozen)
@@ -109,23 +104,6 @@ def _floors(axes: Axes) -> tuple[Array, Array]:
 
     low, high = axes.inner(64 if wide else 4)
     return floor(low), floor(high)
-
-
-def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
-    """The loss and its gradient, from `u`, the anchor and the Jacobian's weight.
-
-    Arguments and results are one vector each, because each array costs an eager call microseconds.
-    """
-    problem, start = fixed
-    u, anchor = arguments[:-1].reshape(2, -1)
-    here = start.at(anchor)
-    value, gradient = jax.value_and_grad(
-        lambda u: problem.log_density(here(u)) + arguments[-1] * here.log_jacobian(u)
-    )(u)
-    result = -xp.append(value, gradient)
-    return xp.where(
-        xp.isfinite(result).all(), result, np.r_[np.inf, np.zeros(u.size)].astype(u.dtype)
-    )
 
 
 def _off_the_plateau(peak: Peak, here: Axes, start: Array, stuck: Array) -> Array:

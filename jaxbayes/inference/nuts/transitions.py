@@ -27,6 +27,21 @@ class Tuning(NamedTuple):
     target: Array
 
 
+class Chain(NamedTuple):
+    """Where a chain stands.
+
+    Attributes:
+        energy: Minus the log-density at `u`.
+        gradient: The energy's gradient in `z`.
+        averages: The log step size, its running mean, and the mean shortfall in acceptance.
+    """
+
+    u: Array
+    energy: Array
+    gradient: Array
+    averages: Array
+
+
 class Sampler(NamedTuple):
     """The parts of a run that are fixed when it is compiled."""
 
@@ -48,21 +63,21 @@ def apply(frame: Array, z: Array) -> Array:
 
 
 @functools.cache
-def kernel(sampler: Sampler) -> Callable[..., tuple[Array, Array]]:
+def kernel(sampler: Sampler) -> Callable[..., tuple[Chain, Array]]:
     """What advances some chains. Its `seed` holds a key's two words and the run's number."""
 
     def nuts(
-        fixed: Any, seed: Array, chains: Array, states: Array, tuning: Tuning, span: Array
-    ) -> tuple[Array, Array]:
+        fixed: Any, seed: Array, numbers: Array, chains: Chain, tuning: Tuning, span: Array
+    ) -> tuple[Chain, Array]:
         log_density = density_of_u(*fixed)
         key = jax.random.wrap_key_data(seed[:2], impl="threefry2x32")
 
-        def one_chain(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        def one_chain(pair: tuple[Array, Chain]) -> tuple[Chain, Array]:
             # Counted from the top, clear of the keys that a caller folds or splits from the same.
             chain_key = jax.random.fold_in(key, ~(seed[2] * sampler.num_chains + pair[0]))
             return _steps(log_density, chain_key, pair[1], tuning, span, sampler)
 
-        return map_rows(one_chain, (chains, states))
+        return map_rows(one_chain, (numbers, chains))
 
     return nuts
 
@@ -70,52 +85,36 @@ def kernel(sampler: Sampler) -> Callable[..., tuple[Array, Array]]:
 def _steps(
     log_density: Callable[[Array], Array],
     key: Array,
-    state: Array,
+    chain: Chain,
     tuning: Tuning,
     span: Array,
     sampler: Sampler,
-) -> tuple[Array, Array]:
-    """Advance one chain. `state` is its `u` (NaN to start it), then its step size's averages."""
+) -> tuple[Chain, Array]:
+    """Advance a chain. `span` holds its window's first step, where to start and stop, and whether
+    to adapt. Each step leaves a row: `u`, the gradient and the `STATS`.
+    """
     (first, start, stop, warming), frame = span, tuning.frame
-    origin = jnp.zeros(len(frame), state.dtype)
+    origin = jnp.zeros_like(chain.u)
 
     def potential_from(u: Array) -> Callable[[Array], Array]:
         # Each transition counts z from its own start, so that no state depends on the frame.
         return lambda z: -log_density(u + apply(frame, z))
 
-    @jax.jit
-    def evaluate(u: Array) -> tuple[Array, Array]:
-        return jax.value_and_grad(potential_from(u))(origin)
-
-    # Start about two sigma from the peak, or nearer if the density is zero out there.
-    def closer(trial: Any) -> Any:
-        u, shrink, *_ = trial
-        u = jnp.where(jnp.isnan(state[0]), shrink * apply(frame, scatter), state[:-3])
-        return u, jnp.where(shrink > 1e-3, shrink / 4, 0), *evaluate(u), shrink > 0
-
-    def unusable(trial: Any) -> Array:
-        _, _, energy, gradient, more = trial
-        return more & ~jnp.isfinite(energy + gradient.sum())
-
-    scatter = jax.random.uniform(key, origin.shape, state.dtype, -2, 2)
-    trial = origin, jnp.ones((), state.dtype), jnp.full((), jnp.nan, state.dtype), origin, True
-    u, _, energy, gradient, _ = lax.while_loop(unusable, closer, trial)
-
     init, transition = hmc(potential_fn_gen=potential_from)
     template = init(
-        ParamInfo(origin, energy, gradient),
+        ParamInfo(origin, chain.energy, chain.gradient),
         0,
         adapt_step_size=False,
         adapt_mass_matrix=False,
         trajectory_length=None,
         max_tree_depth=sampler.max_tree_depth,
-        model_args=(u,),
+        model_args=(chain.u,),
         rng_key=key,
     )
     _, average = dual_averaging(t0=5, gamma=0.15)
 
     def step(index: Array, carry: Any) -> Any:
-        u, energy, gradient, averages, rows = carry
+        (u, energy, gradient, averages), rows = carry
         step_size = jnp.exp(averages[0])
         before = template._replace(
             potential_energy=energy,
@@ -137,10 +136,7 @@ def _steps(
         ]
         row = jnp.concatenate([u, gradient, jnp.array(stats, u.dtype)])
         rows = lax.dynamic_update_index_in_dim(rows, row, (index - first) % len(rows), 0)
-        return u, energy, gradient, jnp.where(warming, adapted, averages), rows
+        return Chain(u, energy, gradient, jnp.where(warming, adapted, averages)), rows
 
-    rows = jnp.zeros((sampler.buffer, 2 * len(u) + len(STATS)), u.dtype)
-    u, *_, averages, rows = lax.fori_loop(
-        start, stop, step, (u, energy, gradient, state[-3:], rows)
-    )
-    return jnp.concatenate([u, averages]), rows
+    rows = jnp.zeros((sampler.buffer, 2 * len(origin) + len(STATS)), origin.dtype)
+    return lax.fori_loop(start, stop, step, (chain, rows))

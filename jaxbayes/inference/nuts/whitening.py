@@ -38,3 +38,8 @@ def refined_frame(frame: Array, rows: Array, count: Array) -> Array:
     root = power(pull, 0.5)
     new = (frame * scales) @ power(pull, -0.5) @ power(root @ spread @ root, 0.25)
     return xp.where(xp.isfinite(new).all(), new, frame).astype(frame.dtype)
+
+
+def regraded(gradients: Array, old: Array, new: Array) -> Array:
+    """Rows of gradients in the `z` of the frame `old`, in that of `new`."""
+    return gradients * new / old if old.ndim == 1 else gradients @ xp.linalg.solve(old, new)
