@@ -74,7 +74,7 @@ def nuts(name, build, by_hand):
     model, data, inputs = build(reference_data())
     start, key = {k: 1.0 * p.init for k, p in model.params.items()}, jax.random.key(0)
 
-    def ours(data=data):
+    def ours():
         return jb.sample(key, model, data, inputs=inputs).draws
 
     def cost(seconds, draws):
@@ -93,20 +93,27 @@ def nuts(name, build, by_hand):
         2,
     )
 
+    def typical(run):
+        """The median over keys, since the effective sample size varies by a tenth between them."""
+        costs, spent = [], 0
+        while len(costs) < 3 or spent < 0.7:
+            seconds, draws = timed(functools.partial(run, jax.random.key(1 + len(costs))))
+            costs.append(cost(seconds, draws))
+            spent += seconds
+        return np.median(costs)
+
     again = jax.tree.map(np.copy, data)
-    our_time = medians(lambda: ours(again))[0] if our_time < 8 else timed(lambda: ours(again))[0]
-    warm = cost(our_time, our_draws)
+    warm = typical(lambda key: jb.sample(key, model, again, inputs=inputs).draws)
     yield Result(
         f"{work}: later calls", warm, "`MCMC.run`", cost(*timed(lambda: plain(again, inputs))), 10
     )
 
     costs = []
     for warmup in (200, 500):
-        jitted = functools.partial(
-            jax.jit(functools.partial(mcmc, by_hand, start, warmup)), key, data, inputs
-        )
-        seconds, draws = timed(jitted)
-        costs.append(cost(medians(jitted)[0] if seconds < 6 else timed(jitted)[0], draws))
+        jitted = jax.jit(functools.partial(mcmc, by_hand, start, warmup))
+        jitted = functools.partial(jitted, data=data, inputs=inputs)
+        timed(functools.partial(jitted, key))
+        costs.append(typical(jitted))
     yield Result(f"{work}: warm", warm, "`MCMC` under `jit`, best warm-up", min(costs), 2)
 
 

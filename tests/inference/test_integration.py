@@ -136,6 +136,15 @@ def test_a_catalogue_has_no_flagged_row_and_bad_rows_stay_alone():
         assert_allclose(on_off_cdf(quantiles[i], *row), [0.16, 0.84], atol=2e-5)
 
 
+@pytest.mark.parametrize(("on", "off", "alpha"), [(9, 1, 0.030615810296793288), (0, 0, 0.3)])
+def test_on_off_with_a_deep_tail_or_a_plateau(on, off, alpha):
+    posterior = jb.integrate(problems.ON_OFF, {"on": on, "off": off}, inputs={"alpha": alpha})
+    q = np.array([0.01, 0.5, 0.99])
+    assert_allclose(
+        problems.on_off_cdf(posterior.quantile(q)["signal"], on, off, alpha), q, 0, 1e-5
+    )
+
+
 def test_evidence_of_the_coin_under_jeffreys():
     model = jb.Model(
         lambda p: dist.Binomial(10, p), {"p": jb.Param(0.5, lower=0, upper=1)}, JEFFREYS

@@ -132,7 +132,9 @@ def _draw(
         usual = xp.where(peak.is_summit & ~second, _SHORT_WARMUP, _LONG_WARMUP)
         steps = xp.where(warmup < 0, usual, warmup)
         aim = xp.where(second, _CAREFUL_TARGET, _FIRST_TARGET) if target is None else target
-        tuning = Tuning(frame, xp.asarray(-np.log(size) / 4, kind), xp.asarray(aim, kind))
+        # Shorter steps mix more slowly, so a second run keeps every other draw.
+        log_step, thinning = xp.asarray(-np.log(size) / 4, kind), xp.asarray(1 + second, np.int32)
+        tuning = Tuning(frame, log_step, xp.asarray(aim, kind), thinning)
         seed = xp.append(bits, xp.asarray(second, np.uint32))
         with _bar(sampler, steps, progress) as advance:
             u, stats = run_chains(problem, here, seed, tuning, steps, sampler, advance)

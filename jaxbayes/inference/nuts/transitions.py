@@ -13,6 +13,7 @@ from numpyro.infer.util import ParamInfo
 
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import Array
+from jaxbayes.inference.nuts.keys import key_from
 from jaxbayes.inference.target import density_of_u
 
 STATS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
@@ -20,11 +21,18 @@ _SHORTEST_BUFFER = 400
 
 
 class Tuning(NamedTuple):
-    """What all chains share. `frame` is a matrix, or a vector that stands for a diagonal one."""
+    """What all chains share.
+
+    Attributes:
+        frame: A matrix, or a vector that stands for a diagonal one.
+        target: The acceptance rate that the step size aims at.
+        thinning: The transitions to each draw that is kept.
+    """
 
     frame: Array
     log_step: Array
     target: Array
+    thinning: Array
 
 
 class Chain(NamedTuple):
@@ -70,7 +78,7 @@ def kernel(sampler: Sampler) -> Callable[..., tuple[Chain, Array]]:
         fixed: Any, seed: Array, numbers: Array, chains: Chain, tuning: Tuning, span: Array
     ) -> tuple[Chain, Array]:
         log_density = density_of_u(*fixed)
-        key = jax.random.wrap_key_data(seed[:2], impl="threefry2x32")
+        key = key_from(seed[:2])
 
         def one_chain(pair: tuple[Array, Chain]) -> tuple[Chain, Array]:
             # Counted from the top, clear of the keys that a caller folds or splits from the same.
@@ -94,6 +102,7 @@ def _steps(
     to adapt. Each step leaves a row: `u`, the gradient and the `STATS`.
     """
     (first, start, stop, warming), frame = span, tuning.frame
+    thinning = jnp.where(warming, 1, tuning.thinning)
     origin = jnp.zeros_like(chain.u)
 
     def potential_from(u: Array) -> Callable[[Array], Array]:
@@ -135,8 +144,10 @@ def _steps(
             after.diverging,
         ]
         row = jnp.concatenate([u, gradient, jnp.array(stats, u.dtype)])
-        rows = lax.dynamic_update_index_in_dim(rows, row, (index - first) % len(rows), 0)
+        rows = lax.dynamic_update_index_in_dim(
+            rows, row, (index // thinning - first) % len(rows), 0
+        )
         return Chain(u, energy, gradient, jnp.where(warming, adapted, averages)), rows
 
     rows = jnp.zeros((sampler.buffer, 2 * len(origin) + len(STATS)), origin.dtype)
-    return lax.fori_loop(start, stop, step, (chain, rows))
+    return lax.fori_loop(start * thinning, stop * thinning, step, (chain, rows))

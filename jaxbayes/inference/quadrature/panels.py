@@ -98,6 +98,8 @@ def roughness(values: Array) -> Array:
     """An estimate of how far each panel's polynomial is from the log-density."""
     top, shape = levelled(values)
     error = xp.abs(shape @ rule().to_coefficients[:, -2:]).sum(-1)
+    # Values that were cut off have a kink, even if these two coefficients chance to be small.
+    error = xp.maximum(error, xp.any(values < top - _DEPTH, -1))
     return xp.maximum(error - 8 * epsilon() * xp.abs(xp.nan_to_num(top[..., 0], neginf=0)), 0)
 
 
