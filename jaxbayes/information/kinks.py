@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend import core
 
 from jaxbayes.core.densities.landmarks import is_intricate, is_smooth
-from jaxbayes.core.jaxprs import flatten, is_call, primitives_in, reached_from
+from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in, reached_from
 from jaxbayes.core.precision import epsilon
 
 _SWITCHES = {"abs", "sign", "max", "min", "clamp", "lt", "le", "gt", "ge"}
@@ -26,25 +27,34 @@ _UNMARKED = {
 
 def may_move(log_density: Callable[[Any, Array], Array], numbers: Any, x: Array) -> bool:
     """Whether a branch of `log_density(numbers, x)` depends on both of its arguments."""
-    return bool(_branches(log_density, numbers, x))
+    return bool(_branches(log_density, numbers, x)[1])
 
 
 def may_hide(log_density: Callable[[Any, Array], Array], numbers: Any, x: Array) -> bool:
     """Whether such a branch of a scalar density may lie where `landmarks` doesn't find it."""
-    branches = _branches(log_density, numbers, x)
-    return bool(branches - _SWITCHES) or (
-        bool(branches) and is_intricate(lambda x: log_density(numbers, x), x)
-    )
+    flat, branches = _branches(log_density, numbers, x)
+    if not branches:
+        return False
+    # A product of functions of x may change sign more often than `landmarks` looks for.
+    of_x = reached_from(flat.eqns, flat.inputs[-1:])
+    products = [eqn.outvars[0] for eqn in flat.eqns if _is_product(eqn, of_x)]
+    curved = reached_from(flat.eqns, products)
+    plain = all(e.primitive.name in _SWITCHES and e.outvars[0] not in curved for e in branches)
+    return not plain or is_intricate(lambda x: log_density(numbers, x), x)
 
 
-def _branches(log_density: Callable[[Any, Array], Array], numbers: Any, x: Array) -> set[str]:
+def _branches(log_density: Callable[..., Array], numbers: Any, x: Array) -> tuple[Flat, list[Any]]:
     flat = flatten(
-        lambda a: log_density(*a), (numbers, x), lambda e: is_call(e) and not is_smooth(e)
+        lambda both: log_density(*both), (numbers, x), lambda e: is_call(e) and not is_smooth(e)
     )
     both = reached_from(flat.eqns, flat.inputs[:-1]) & reached_from(flat.eqns, flat.inputs[-1:])
     steps = [eqn for eqn in flat.eqns if both.intersection(eqn.outvars) and not is_smooth(eqn)]
-    casts = {"floor" for eqn in steps if _truncates(eqn)}
-    return casts | primitives_in(steps) & (_SWITCHES | _UNMARKED)
+    return flat, [e for e in steps if _truncates(e) or primitives_in([e]) & (_SWITCHES | _UNMARKED)]
+
+
+def _is_product(eqn: Any, of_x: set[Any]) -> bool:
+    factors = sum(isinstance(atom, core.Var) and atom in of_x for atom in eqn.invars)
+    return factors == {"mul": 2, "div": 2, "integer_pow": 1, "square": 1}.get(eqn.primitive.name)
 
 
 def _truncates(eqn: Any) -> bool:

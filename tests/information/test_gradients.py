@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from numpyro.infer.util import log_density
 
 import jaxbayes as jb
+from jaxbayes.information.kinks import may_hide
 
 KEY = jax.random.key(0)
 
@@ -46,6 +47,21 @@ def test_a_kink_that_cannot_be_followed_leaves_no_gradient(likelihood, kinked, s
         assert np.isnan(slope)
         (low, _), (_, slope), (high, _) = (prior(a, 1.0 * smooth) for a in (0.699, 0.7, 0.701))
         assert_allclose(slope, (high - low) / 0.002, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "examined"),
+    [
+        (lambda a, x: -jnp.abs(x - a), False),
+        (lambda a, x: jnp.logaddexp(-x * x, a * x), False),
+        (lambda a, x: -jnp.maximum(x * x, a), True),
+        (lambda a, x: jnp.abs(jnp.sin(x - a)), True),
+        (lambda a, x: jnp.stack([x, a - x]).min(0), True),
+        (lambda a, x: jax.lax.cond(a > 0, jnp.abs, jnp.negative, x - a), True),
+    ],
+)
+def test_the_score_is_examined_wherever_landmarks_may_miss_a_kink(log_density, examined):
+    assert may_hide(log_density, 1.0, jnp.zeros(())) == examined
 
 
 def answers(skill):
