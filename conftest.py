@@ -22,31 +22,24 @@ with contextlib.suppress(ModuleNotFoundError):
     settings.load_profile("seeded")
 
 
-@contextlib.contextmanager
-def _skipping_without_a_peer():
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
     """A machine with a GPU may lack the test extras. What needs one of them is skipped."""
     try:
-        yield
-    except Exception as error:
+        return (yield)
+    except ImportError as error:
         if peer := missing_peer(error):
-            pytest.skip(f"needs {peer}", allow_module_level=True)
+            pytest.skip(f"needs {peer}")
         raise
 
 
-class _Module(pytest.Module):
-    def collect(self):
-        with _skipping_without_a_peer():
-            return super().collect()
-
-
-def pytest_pycollect_makemodule(module_path, parent):
-    return _Module.from_parent(parent, path=module_path)
-
-
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    with _skipping_without_a_peer():
-        return (yield)
+def pytest_make_collect_report(collector):
+    """The same for a whole module."""
+    report = yield
+    if report.failed and (peer := missing_peer(report.call.excinfo.value)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, f"needs {peer}")
+    return report
 
 
 @pytest.fixture(autouse=True)

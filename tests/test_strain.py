@@ -18,6 +18,7 @@ from benchmarks.strain import CALLS
 @pytest.mark.parametrize("name", ["batch", "hpd", "exact hpd", "fisher", "fit_map"])
 def test_fresh_lambdas_neither_compile_nor_pile_up(name, no_compilation):
     CALLS[name](1.0, 5)
+    gc.freeze()  # Or each collection walks all that earlier tests have left.
     tracemalloc.start()
     sizes = []
     with no_compilation():
@@ -26,6 +27,7 @@ def test_fresh_lambdas_neither_compile_nor_pile_up(name, no_compilation):
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
+    gc.unfreeze()
     assert sizes[2] - sizes[1] < 25 * 200
 
 

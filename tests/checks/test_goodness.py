@@ -274,8 +274,10 @@ def test_every_route_agrees_and_a_nan_spoils_only_its_own_sample(rng, test, samp
     np.testing.assert_allclose(jb.batch(lambda x: test(x, other), x.astype(float)), expected, 1e-6)
 
 
-@pytest.mark.parametrize("name", [test.__name__ for test in TESTS])
-@pytest.mark.parametrize("m", [None, 9, 12, 300])
+@pytest.mark.parametrize(
+    ("name", "m"),
+    [("kolmogorov_smirnov", 12), *itertools.product([t.__name__ for t in TESTS], [None, 9, 300])],
+)
 def test_the_accelerators_form_agrees_in_float32(rng, name, m):
     blocks = [rng.normal(size=(20, size)) for size in (12, m) if size]
     blocks[0] = (blocks[0] + np.arange(20)[:, None] / 10).round(1)

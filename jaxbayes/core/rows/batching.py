@@ -132,8 +132,9 @@ def _in_chunks(
                     result[first : first + n] = part[i * plan.capacity :][:n]
 
     with progress_bar(length, progress, unit="row") as advance:
-        if 0 < length <= min(plan.width, plan.longest):
-            run(0, length)  # One block isn't worth a thread.
+        # One block isn't worth a thread, except to leave a mesh that the caller has set.
+        if 0 < length <= min(plan.width, plan.longest) and jax.sharding.get_abstract_mesh().empty:
+            run(0, length)
             advance(length)
         else:
             chunks.run_chunks(run, length, plan, advance)
