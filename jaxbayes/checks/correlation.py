@@ -91,4 +91,4 @@ def _deviations(xp: Any, x: Any) -> Any:
 
 
 def _cosine(xp: Any, x: Any, y: Any) -> Any:
-    return xp.clip(xp.vecdot(x, y) / xp.sqrt(xp.vecdot(x, x) * xp.vecdot(y, y)), -1, 1)
+    return xp.clip(ops.dot(x, y) / xp.sqrt(ops.dot(x, x) * ops.dot(y, y)), -1, 1)

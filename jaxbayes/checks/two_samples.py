@@ -23,7 +23,7 @@ def cramer_von_mises(xp: Any, x: Any, y: Any) -> TestResult:
     n, m = x.shape[1], y.shape[1]
     both, total, pairs = _merge(xp, x, y), float(n + m), float(n * m)
     null = functools.partial(merged.cramer_von_mises, xp, n=n, m=m)
-    squares = xp.vecdot(both.before, both.before) + xp.vecdot(both.after, both.after)
+    squares = ops.dot(both.before, both.before) + ops.dot(both.after, both.after)
     distance = squares / (2 * pairs * total**2)
     if both.is_untied:
         return TestResult(distance, null(distance))

@@ -105,6 +105,14 @@ def histogram(bins: Any, weights: Any, size: int) -> Any:
     return np.bincount(flat, weights.ravel(), len(bins) * size).reshape(len(bins), size)
 
 
+def dot(x: Any, y: Any) -> Any:
+    """The dot product of each pair of rows."""
+    # For a long row BLAS starts threads of its own, which fight with ours for the cores.
+    if isinstance(x, np.ndarray) and x.shape[1] > 2**13:
+        return np.einsum("rn,rn->r", x, y)
+    return namespace(x).vecdot(x, y)
+
+
 def running_sum(x: Any) -> Any:
     """The cumulative sum along each row."""
     if not isinstance(x, np.ndarray) or x.shape[1] < 2000:

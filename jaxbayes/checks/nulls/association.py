@@ -33,7 +33,7 @@ def spearman(xp: Any, rho: Any, x: Any, y: Any) -> Any:
         pvalue = xp.exp(xp.interp(squares, xp.arange(len(log_p), dtype=float), log_p))
     # Student's formula gives 0 for perfect order, which 2 permutations in n! reach.
     pvalue = xp.maximum(pvalue, 2 * math.exp(-math.lgamma(n + 1)))
-    lost = 1 - xp.minimum(xp.vecdot(x, x), xp.vecdot(y, y)) / spread
+    lost = 1 - xp.minimum(ops.dot(x, x), ops.dot(y, y)) / spread
     if xp is np and not (lost > 1e-9).any():
         return pvalue
     patterns = xp.stack([ops.sort(x), ops.sort(y)], axis=1)
@@ -41,7 +41,7 @@ def spearman(xp: Any, rho: Any, x: Any, y: Any) -> Any:
         orders, complete = ties.permutations(n)
         wanted = ties.is_worth_counting(lost, complete)
         # Ranks are halves, so these sums are exact.
-        observed = xp.abs(xp.vecdot(x, y))
+        observed = xp.abs(ops.dot(x, y))
 
         def null(pattern: Any) -> Any:
             return xp.abs(pattern[1].take(orders) @ pattern[0])
