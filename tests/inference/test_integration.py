@@ -318,3 +318,15 @@ def test_a_funnel_in_three_entries(seed):
     )
     fit = stats.linregress(x, y)
     assert_allclose(jb.integrate(model, y).std()["b"], 2**0.5 * fit.stderr, rtol=1e-4)
+
+
+def test_a_line_through_three_points_has_a_cauchy_slope():
+    x = np.arange(3.0)
+    y = 1 + 2 * x + np.random.default_rng(0).normal(size=3)
+    prior = {("a", "b"): FLAT, "s": jb.priors.log_uniform()}
+    model = jb.Model(
+        lambda a, b, s: dist.Normal(a + b * x, s), {"a": 0, "b": 1, "s": positive()}, prior
+    )
+    fit, q = stats.linregress(x, y), np.array([0.01, 0.5, 0.9])
+    slopes = jb.integrate(model, y).quantile(q)["b"]
+    assert_allclose(stats.cauchy(fit.slope, fit.stderr).cdf(slopes), q, rtol=0, atol=1e-5)

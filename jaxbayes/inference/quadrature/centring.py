@@ -178,7 +178,11 @@ def _refitted(slabs: Slabs, found: Estimate) -> tuple[Slabs, Array, Array, Array
         off = (xp.abs(p.centre) > 0.6 * xp.minimum(p.width, 1)) | (xp.abs(xp.log(p.width)) > 0.4)
         gain, astray, seen = gain + p.gain, astray | off, seen & p.seen
     if slabs.dimension == 2:
-        rho = _correlation(summit, found.z, profiles)
+        # The shear was measured on the old widths. Stretched along one axis alone, as in a
+        # funnel, its small error would turn the slab into a thin ridge across the grid.
+        ratio = profiles[1].width / profiles[0].width
+        columns[0] = xp.stack([columns[0][0], columns[0][1] * xp.where(ratio < 0.2, ratio, 1)])
+        rho = _correlation(summit, found.z, profiles) * (ratio >= 0.2)
         columns[0] = (columns[0] + rho * columns[1]) / xp.sqrt(1 - rho**2)
         change, astray = change - xp.log1p(-(rho**2)) / 2, astray | (xp.abs(rho) > 0.4)
     moved = Slabs(slabs.outer, centre, xp.stack(columns, 1), slabs.log_volume + change, slabs.level)

@@ -5,6 +5,7 @@ trapezoid rule after a sinh stretch. Its even and odd nodes give two estimates, 
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -122,13 +123,15 @@ def estimate(density: Density, slabs: Slabs) -> Estimate:
         signs, rims = (
             [along(r[k], axis, dimension) for axis, r in enumerate(rules)] for k in (2, 3)
         )
+        # A thin ridge along a diagonal of the grid shows only in the product of the signs.
+        signs += [a * b for a, b in itertools.combinations(signs, 2)]
         factors = xp.stack([f + 0 * sum(rims) for f in (1, sum(rims), *signs)])
         new = (factors[:, None] * mass).reshape(*sums.shape, -1).sum(-1)
         z = [rule[0] for rule in rules]
         return part + 1, new_top, sums * xp.exp(top - new_top) + new, values, z
 
     count = len(slabs.log_volume)
-    top, sums = xp.full(count, np.finfo(kind).min / 2, kind), xp.zeros((2 + dimension, count), kind)
+    top, sums = xp.full(count, np.finfo(kind).min / 2, kind), xp.zeros((1 + 2**dimension, count), kind)
     grid = [xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension]
     _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, (0, top, sums, *grid))
     whole, on_rim, alternating = sums[0], sums[1], sums[2:]
