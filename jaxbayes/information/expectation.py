@@ -87,7 +87,7 @@ def expected(
             return _through_hessian(program, plans, theta, labels)
         info = _through_scores(program, plans, theta, labels)
         if rounded and all(plan is None or plan.route == "exact" for plan in plans):
-            return info._replace(error=info.error + _rounding(program, plans, theta, labels))
+            return _with_rounding(info, program, plans, theta, labels)
         return info
     except (NotImplementedError, ValueError) as error:
         if not re.search("differenti|JVP|gradient", str(error), re.IGNORECASE):
@@ -193,20 +193,19 @@ def _through_scores(
     return Information(matrix, factor, error, findings, hidden, stepwise)
 
 
-def _rounding(
-    program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
-) -> Array:
-    """The error from steps such as 1 - p, which may lose most of a small number's digits."""
+def _with_rounding(
+    info: Any, program: Program, plans: list[Plan | None], theta: Array, labels: Sequence[str]
+) -> Information:
+    """Add the error from steps such as 1 - p, which may lose most of a small number's digits."""
     program, theta = jax.lax.stop_gradient((program, theta))
-
-    def factor_from(program: Any) -> Any:
-        return _through_scores(program, plans, theta, labels).factor
+    norms = linalg.gram(info.factor)[1]
 
     def size(program: Any) -> Array:
-        return jnp.sum((factor_from(program) / jnp.where(norms > 0, norms, 1)[:, None]) ** 2)
+        factor: Any = _through_scores(program, plans, theta, labels).factor
+        return jnp.sum((factor / jnp.where(norms > 0, norms, 1)[:, None]) ** 2)
 
-    norms = linalg.row_norms(factor_from(program))
-    return rounding_error(size, program, theta) * jnp.outer(norms, norms)
+    relative = rounding_error(size, program, theta)
+    return info._replace(error=info.error + relative * jnp.outer(norms, norms))
 
 
 def _through_hessian(
