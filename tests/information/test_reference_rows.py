@@ -28,6 +28,10 @@ def poisson(rate):
     return counts(lambda k: k * log(rate) - gammaln(k + 1))
 
 
+def binomial(n, p):
+    return counts(lambda k: k * log(p / (1 - p)) - gammaln(k + 1) - gammaln(n + 1 - k), n)
+
+
 def negative_binomial(r, q):
     return counts(lambda k: gammaln(k + r) - gammaln(k + 1) + k * log(q))
 
@@ -91,19 +95,19 @@ UNITS = [(3e-13, 1e-13), (-1e22, 3e20), (2459000.5, 0.1)]
 ROWS = {
     "Bernoulli": (
         lambda a: dist.Bernoulli(a),
-        lambda a: counts(lambda k: k * log(a / (1 - a)), 1),
+        lambda a: binomial(1, a),
         lambda p: 1 / (p * (1 - p)),
         [(1e-9,), (0.9999,)],
     ),
     "Binomial": (
         lambda a: dist.Binomial(12, a),
-        lambda a: counts(lambda k: k * log(a / (1 - a)) - gammaln(k + 1) - gammaln(13 - k), 12),
+        lambda a: binomial(12, a),
         lambda p: 12 / (p * (1 - p)),
         [(1e-9,), (0.9999,)],
     ),
     "Poisson": (
         lambda a: dist.Poisson(a),
-        lambda a: poisson(a),
+        lambda a: poisson(1 * a + 0.0),  # the next row's program, compiled once for both
         lambda rate: 1 / rate,
         [(1e-6,), (90.0,), (300.0,), (1e5,)],
     ),
