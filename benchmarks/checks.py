@@ -130,6 +130,15 @@ def bench_samples_of_unequal_sizes():
     )
 
 
+def bench_ties():
+    """SciPy ignores the ties, so it is spared the rearrangements and only statistics compare."""
+    x, y = np.random.default_rng(0).poisson(2, (2, 200, 20)).astype(float)
+    for name in ("anderson_darling of two", "spearman"):
+        ours, peer = (functools.partial(fn, x, y) for fn in CASES[name][:2])
+        work = f"{name}, 200 × 20 counts, given their ties"
+        yield race(work, ours, "SciPy", peer, agree=lambda a, b: close(1e-8, 1e-12)(a[0], b[0]))
+
+
 def bench_one_small_sample():
     for name in ("kolmogorov_smirnov", "pearson"):
         yield against_scipy(name, "50 points", *samples(50))

@@ -25,6 +25,7 @@ def test_fresh_lambdas_neither_compile_nor_pile_up(name, no_compilation):
         for constants in np.linspace(1, 2, 75).reshape(3, -1).tolist():
             assert_allclose([CALLS[name](c, 5) for c in constants], constants, rtol=1e-6)
             gc.collect()
+            sys._clear_type_cache()  # It keeps a few thousand names, and takes long to fill.
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     gc.unfreeze()
