@@ -317,7 +317,7 @@ def test_an_entry_that_is_swept_to_a_bound_comes_back(fraction):
 
 def test_separation_is_found_exactly_when_a_linear_program_finds_it():
     model = jb.Model(problems.logistic, {"beta": np.zeros(3)}, FLAT)
-    for seed in range(40):
+    for seed in [*range(40), 163, 192, 768, 1243]:
         rng = np.random.default_rng(seed)
         x = np.column_stack([np.ones(14), rng.normal(size=14) * 10, rng.random(14) < 0.3])
         x[:2, 2] = 0, 1

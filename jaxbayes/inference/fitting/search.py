@@ -81,9 +81,15 @@ def searcher(problem: Problem, start: Coordinates, optimizer: Any = None) -> Cal
                 here.anchor,
             )
             state = state._replace(peak=peak._replace(steps=peak.steps + taken), next_anchor=anchor)
-            # A kick or a leap isn't checked, and may have left the support.
-            lost = (peak.height == -np.inf) & (before.rounds > 0)
-            return choose(lost, before._replace(peak=before.peak._replace(finished=lost)), state)
+            # A kick or a leap isn't checked, and may have left the support or fallen off a cliff.
+            slack = 2 + 100 * epsilon() * xp.abs(before.peak.height)
+            fell = (peak.height < before.peak.height - slack) & (before.rounds > 0)
+            back = before._replace(
+                peak=before.peak._replace(finished=peak.height == -np.inf),
+                rounds=state.rounds,
+                next_anchor=before.peak.anchor,
+            )
+            return choose(fell, back, state)
 
         def going(state: State) -> Array:
             return ~state.peak.finished & (state.rounds < _ROUNDS)

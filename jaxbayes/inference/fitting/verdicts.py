@@ -97,26 +97,9 @@ def _diagnose(
     problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Each entry's way to infinity, the unseen ones, if on a bound, and the coarse ones."""
-    axes, basis, slots = start.axes.at(mode.anchor), optimum.basis, problem.layout.slots
+    basis, slots = optimum.basis, problem.layout.slots
     inverse = linalg.invert_triangular(basis)
-    # Look both ways along the path that the search came by, within the directions that have no
-    # curvature, and outwards along each log coordinate.
-    path = optimum.top.softest @ inverse @ (free * (mode.anchor - start.axes.anchor))
-    path = basis @ path * jnp.maximum(1, 3 / jnp.linalg.norm(path))
-    side = jnp.where(jnp.isinf(axes.upper), 1, -1).astype(basis.dtype)
-    moves = [jnp.outer(jnp.array([1, 4, -1, -4]), path), jnp.diag(axes(8 * side) - mode.anchor)]
-    heights = map_rows(
-        lambda move: problem.log_density(start.values(mode.anchor + move)), jnp.concatenate(moves)
-    )
-    level = heights > mode.height - 1e-3 - 100 * epsilon() * jnp.abs(mode.height)
-    forth, back = level[0] & level[1], level[2] & level[3]
-    onward = jnp.where(back, -path, path)
-    involved = jnp.abs(onward) / linalg.row_norms(basis)
-    together = (forth != back) & (involved > 0.3 * jnp.max(involved))
-    came_far = side * axes.inverse(start.axes.anchor) < -3
-    alone = loose & jnp.isinf(axes.upper - axes.lower) & level[4:] & came_far
-    together &= jnp.isinf(jnp.where(onward > 0, axes.upper, axes.lower))
-    heading = jnp.where(alone, side, together * jnp.sign(onward))
+    heading = _way_to_infinity(problem, start, mode, optimum, free, loose)
 
     # Along a ridge the distributions don't change, or the search found it ever wider.
     inflation = linalg.row_norms(basis) * linalg.row_norms(inverse.T)
@@ -131,6 +114,34 @@ def _diagnose(
     landed = ~jnp.all(free) & ~(jnp.isfinite(on) & (on < near - 1))
     unseen = idle & suspect | free & wide | ~free & ~landed
     return jnp.where(inert, 0, heading), unseen, landed, _too_coarse(problem, start)
+
+
+def _way_to_infinity(
+    problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
+) -> Array:
+    """-1 or 1 for each entry that can go on for ever that way with no loss of height, else 0."""
+    axes, basis = start.axes.at(mode.anchor), optimum.basis
+    # Look both ways along the path that the search came by: its part within the directions that
+    # have no curvature, and the whole of it. Also look outwards along each log coordinate.
+    whole = linalg.invert_triangular(basis) @ (free * (mode.anchor - start.axes.anchor))
+    paths = jnp.stack([optimum.top.softest @ whole, whole])
+    paths = paths @ basis.T * jnp.maximum(1, 3 / linalg.row_norms(paths))[:, None]
+    side = jnp.where(jnp.isinf(axes.upper), 1, -1).astype(basis.dtype)
+    moves = [jnp.outer(jnp.array([1, 4, -1, -4]), path) for path in paths]
+    moves.append(jnp.diag(axes(8 * side) - mode.anchor))
+    heights = map_rows(
+        lambda move: problem.log_density(start.values(mode.anchor + move)), jnp.concatenate(moves)
+    )
+    level = heights > mode.height - 1e-3 - 100 * epsilon() * jnp.abs(mode.height)
+    forth, back = level[:8].reshape(2, 2, 2).all(-1).T
+    which = jnp.where(forth[0] | back[0], 0, 1)
+    onward = jnp.where(back[which], -paths[which], paths[which])
+    involved = jnp.abs(onward) / linalg.row_norms(basis)
+    together = (forth != back)[which] & (involved > 0.3 * jnp.max(involved))
+    together &= jnp.isinf(jnp.where(onward > 0, axes.upper, axes.lower))
+    came_far = side * axes.inverse(start.axes.anchor) < -3
+    alone = loose & jnp.isinf(axes.upper - axes.lower) & level[8:] & came_far
+    return jnp.where(alone, side, together * jnp.sign(onward))
 
 
 def _too_coarse(problem: Problem, start: Coordinates) -> Array:
