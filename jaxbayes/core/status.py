@@ -122,14 +122,15 @@ def conclude(result: T, findings: Sequence[Finding]) -> tuple[T, Any]:
 
     Findings after the first fault are its symptoms, so they don't count: list causes first.
     """
-    # As reductions, which XLA computes once. It would copy a chain of `|` into every reader.
-    found = xp.asarray([xp.any(finding.found) for finding in findings], bool)
-    fatal = np.array([finding.fatal for finding in findings], bool)
-    bits = np.array([finding.status.value for finding in findings], np.int32)
-    place = np.arange(len(findings), dtype=np.int32)
-    first_fault = xp.min(xp.where(found & fatal, place, len(findings)), initial=len(findings))
-    status = xp.bitwise_or.reduce(xp.where(found & (place <= first_fault), bits, 0), initial=0)
-    failed = first_fault < len(findings) if fatal.any() else np.False_
+    status, failed = np.int32(0), np.False_
+    for finding in findings:
+        found = xp.any(finding.found) & ~failed
+        status = status | found * np.int32(finding.status.value)
+        if finding.fatal:
+            failed = failed | found
+    if len(faults := [finding for finding in findings if finding.fatal]) > 6:
+        # XLA computes a reduction once, where it would copy this long chain into every reader.
+        failed = xp.any(xp.asarray([xp.any(finding.found) for finding in faults]))
 
     def void(x: Any) -> Any:
         # A product, where `where` would give the failed result a gradient of zero.

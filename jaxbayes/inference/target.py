@@ -12,7 +12,7 @@ from jax import Array
 from jaxbayes.core.control import constant, fetch, specialize, stop_at_faults
 from jaxbayes.core.precision import xp
 from jaxbayes.core.status import Finding, Status, fault
-from jaxbayes.core.streamlining import hoist
+from jaxbayes.core.streamlining import hoist, streamline
 from jaxbayes.likelihoods.calling import distribution_findings
 from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates
@@ -79,9 +79,11 @@ def _loss(fixed: tuple[Problem, Coordinates], arguments: Array) -> Array:
     problem, start = fixed
     u, anchor = arguments[:-1].reshape(2, -1)
     here = start.at(anchor)
-    value, gradient = jax.value_and_grad(
-        lambda u: problem.log_density(here(u)) + arguments[-1] * here.log_jacobian(u)
-    )(u)
+
+    def log_density(u: Array) -> Array:
+        return problem.log_density(here(u)) + arguments[-1] * here.log_jacobian(u)
+
+    value, gradient = streamline(jax.value_and_grad(log_density))(u)
     result = -xp.append(value, gradient)
     return xp.where(
         xp.isfinite(result).all(), result, np.r_[np.inf, np.zeros(u.size)].astype(u.dtype)

@@ -131,8 +131,11 @@ def estimate(density: Density, slabs: Slabs) -> Estimate:
         return part + 1, new_top, sums * xp.exp(top - new_top) + new, values, z
 
     count = len(slabs.log_volume)
-    top, sums = xp.full(count, np.finfo(kind).min / 2, kind), xp.zeros((1 + 2**dimension, count), kind)
-    grid = [xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension]
+    top, sums = (
+        xp.full(count, np.finfo(kind).min / 2, kind),
+        xp.zeros((1 + 2**dimension, count), kind),
+    )
+    grid: Any = [xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension]
     _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, (0, top, sums, *grid))
     whole, on_rim, alternating = sums[0], sums[1], sums[2:]
     total = xp.where(whole > 0, whole, np.inf)
