@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks.strain import CALLS
+from jaxbayes.core import kernels
 
 
 @pytest.mark.parametrize("name", ["batch", "hpd", "exact hpd", "fisher", "fit_map"])
@@ -30,6 +32,16 @@ def test_fresh_lambdas_neither_compile_nor_pile_up(name, no_compilation):
     tracemalloc.stop()
     gc.unfreeze()
     assert sizes[2] - sizes[1] < 25 * 200
+
+
+def test_programs_for_changing_shapes_dont_pile_up(monkeypatch):
+    monkeypatch.setattr(kernels, "MOST_PROGRAMS", 4)
+    monkeypatch.setattr(kernels, "_kernels", weakref.WeakValueDictionary())
+    total, backend = kernels.compiled(lambda x: x.sum()), jax.devices()[0].client
+    gc.collect()
+    before = len(backend.live_executables())
+    assert [total(np.ones(n)) for n in range(2, 14)] == list(range(2, 14))
+    assert len(backend.live_executables()) - before <= 4
 
 
 def test_calls_from_several_threads():
@@ -63,6 +75,7 @@ for message, call in [
     ("limited to 5,000", lambda: observed_fisher(likelihood, {"m": x}, x)),
     ("limited to 5,000", lambda: fit_map(model, x)),
     ("limited to 5,000", lambda: laplace(model, x)),
+    ("limited to 1,000,000,000", lambda: sample(jax.random.key(0), model, x)),
     ("at most 3 scalar parameters", lambda: integrate(model, x)),
     ("max_intervals must be at most", lambda: hpd_region(x, max_intervals=10**9)),
     ("size must be at most", lambda: hpd_levels(x, x, size=10**6)),

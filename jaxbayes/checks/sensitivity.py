@@ -13,6 +13,7 @@ from jaxbayes import inference
 from jaxbayes.checks.tables import entries, render
 from jaxbayes.core import linalg
 from jaxbayes.core.control import fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import is_eager, working_precision, xp
 from jaxbayes.core.status import static
@@ -181,12 +182,12 @@ def _strengthened(posterior: Posterior, source: Source, key: Any) -> dict[str, t
     return changes
 
 
-@jax.jit
+@compiled
 def _log_priors(problem: Problem, draws: dict[str, Array]) -> Array:
     return map_points(problem.log_prior, draws)
 
 
-@jax.jit
+@compiled
 def _normal_scores(x: Array, weights: Array) -> Array:
     """Each draw's place in its column's distribution, as a standard normal's quantile."""
     order = x.argsort(0)

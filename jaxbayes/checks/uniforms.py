@@ -12,10 +12,10 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import transforms
 
-from jaxbayes.core.compiling import compiled
 from jaxbayes.core.densities import scalars
 from jaxbayes.core.densities.log_densities import is_valid, log_prob
 from jaxbayes.core.densities.tails import LOG_ODDS, log_ratio
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager
 from jaxbayes.likelihoods.densities import over_batch

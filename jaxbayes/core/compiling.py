@@ -1,4 +1,4 @@
-"""Compile a kernel once, and turn its findings into errors, warnings or a status."""
+"""Turn a kernel's findings into errors, warnings or a status."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import is_eager, to_caller
 from jaxbayes.core.status import Finding, conclude, report
 from jaxbayes.core.views import fresh_views
@@ -18,17 +19,6 @@ STATUS_TAG = "jaxbayes.status"
 """Marks each status in a traced program, so that `batch` finds those that aren't returned."""
 SUMMARY_TAG = "jaxbayes.status_of_summary"
 """The same for a summary, which counts only if it is used: `hpd()` gives every parameter's."""
-
-
-def tuned(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
-    """`compiled`, with a CPU's widest vectors. JAX takes such options only in an eager call."""
-    options = {"xla_cpu_prefer_vector_width": 512}
-    return jax.jit(fn, static_argnames=static_argnames, compiler_options=options)
-
-
-def compiled(fn: Callable[..., T], *static_argnames: str) -> Callable[..., T]:
-    """`jax.jit`, for our own kernels. A user's function goes in as a `Program`."""
-    return jax.jit(fn, static_argnames=static_argnames)
 
 
 def checked(

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import is_eager
 from jaxbayes.core.programs import Program, trace
@@ -63,8 +64,8 @@ def fetch(tree: T) -> T:
 
 def staged(fn: Callable[..., T]) -> Callable[..., T]:
     """`fn` itself when eager. In a trace it is under `jit`, so that two calls trace it once."""
-    compiled = jax.jit(fn)
-    return functools.wraps(fn)(lambda *args: (fn if is_eager() else compiled)(*args))
+    kernel = compiled(fn)
+    return functools.wraps(fn)(lambda *args: (fn if is_eager() else kernel)(*args))
 
 
 def as_program(fn: Callable[..., T], *args: Any) -> T:
@@ -72,7 +73,7 @@ def as_program(fn: Callable[..., T], *args: Any) -> T:
     return fetch(_run(trace(fn, *args), *args)) if is_eager() else fn(*args)
 
 
-_run = jax.jit(Program.__call__)
+_run = compiled(Program.__call__)
 
 
 def stop_at_faults(findings: Sequence[Finding]) -> None:
@@ -122,4 +123,4 @@ def _flat(kernel: Callable[..., T], tree: Any) -> Callable[..., T]:
         return kernel(jax.tree.unflatten(tree, leaves), *args)
 
     del run.__wrapped__
-    return jax.jit(run)
+    return compiled(run)

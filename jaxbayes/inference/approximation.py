@@ -1,6 +1,5 @@
 """`laplace`: the normal distribution that fits a posterior at its peak."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxbayes.core import linalg
 from jaxbayes.core.arguments import as_key, check_count
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.kernels import compiled_for
 from jaxbayes.core.precision import to_caller, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.inference.fitting.optimum import curvature_at
@@ -90,7 +90,7 @@ class LaplacePosterior(Posterior):
         return self.sample(jax.random.key(0), _STAND_IN_DRAWS)[name]
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@compiled_for("shape")
 def _normal(key: Array, shape: tuple[int, int]) -> Array:
     return jax.random.normal(key, shape, jnp.result_type(float))
 

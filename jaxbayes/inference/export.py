@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbayes.core.arguments import as_masked
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.status import Status
@@ -156,13 +156,13 @@ def _event_dim(block: Any) -> int:
     return 1 if getattr(d, "lists_events", False) else d.event_dim
 
 
-@jax.jit
+@compiled
 def _blocks(problem: Problem, values: dict[str, Array]) -> Any:
     assert problem.likelihood is not None
     return problem.likelihood.blocks(values)
 
 
-@jax.jit
+@compiled
 def _pointwise(problem: Problem, draws: dict[str, Array]) -> dict[str | None, Array]:
     assert problem.likelihood is not None
     draws = {name: jnp.asarray(x, float_type()) for name, x in draws.items()}

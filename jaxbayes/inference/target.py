@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core.control import constant, fetch, specialize, stop_at_faults
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import xp
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.core.streamlining import hoist, streamline
@@ -18,7 +19,7 @@ from jaxbayes.likelihoods.parameters import outside_bounds
 from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
-log_prior_mass = jax.jit(Problem.log_prior_mass)
+log_prior_mass = compiled(Problem.log_prior_mass)
 
 
 def prepare(problem: Problem) -> tuple[Coordinates, list[Finding]]:
@@ -38,7 +39,7 @@ def values_at(here: Coordinates, u: Array) -> dict[str, Array]:
     return {slot.name: values[slot.name].reshape(u.shape[:-1] + slot.shape) for slot in slots}
 
 
-_values = jax.jit(jax.vmap(Coordinates.values, (None, 0)))
+_values = compiled(jax.vmap(Coordinates.values, (None, 0)))
 
 
 def by_parameter(here: Coordinates, exponents: Array) -> dict[str, Any]:
@@ -100,18 +101,18 @@ def density_of_u(problem: Problem, coordinates: Coordinates) -> Callable[[Array]
     both = hoist(jax.value_and_grad(log_density), example)
 
     @jax.custom_jvp
-    def tuned(u: Array) -> Array:
+    def quick(u: Array) -> Array:
         return both(u)[0]
 
-    @tuned.defjvp
+    @quick.defjvp
     def along(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         value, gradient = both(*primals)
         return value, jnp.sum(gradient * tangents[0])
 
-    return tuned
+    return quick
 
 
-@jax.jit
+@compiled
 def _inspect(problem: Problem) -> tuple[Coordinates, list[Finding]]:
     start = Coordinates.of(problem.params, problem.layout)
     return start, _input_findings(*jax.lax.stop_gradient((problem, start)))

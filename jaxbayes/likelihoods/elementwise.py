@@ -12,8 +12,9 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from jaxbayes.core.arguments import as_floats, is_traced
-from jaxbayes.core.compiling import checked, compiled
+from jaxbayes.core.compiling import checked
 from jaxbayes.core.densities.slicing import CHUNK
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, is_eager, working_precision
 from jaxbayes.core.programs import Program, trace

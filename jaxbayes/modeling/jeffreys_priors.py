@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import float_type
 from jaxbayes.core.status import Finding, Status, doubt, static
@@ -128,7 +129,7 @@ class Jeffreys(Prior):
         return value, [*info.findings, unseen, kink]
 
 
-@jax.jit
+@compiled
 def _evaluated(prior: Jeffreys, values: Values, scope: Scope) -> Evaluated:
     """Under `jit`, the many kernels that evaluate one prior share one trace of it."""
     return prior.evaluate(values, scope)

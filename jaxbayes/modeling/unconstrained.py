@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbayes.core.arguments import as_floats, check_names
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import float_type, is_eager, to_caller, working_precision
 from jaxbayes.core.status import static
 from jaxbayes.core.streamlining import streamline_with_gradient
@@ -67,7 +68,7 @@ def _returned(result: Any) -> Any:
     return to_caller(result) if is_eager() else result
 
 
-@jax.jit
+@compiled
 def log_density(problem: Problem, u: Array, log_mass: Any) -> Array:
     return _with_jacobian(problem, u)[0] - log_mass
 
@@ -78,14 +79,14 @@ def _with_jacobian(problem: Problem, u: Array) -> tuple[Array, None]:
     return problem.log_density(coordinates(u)) + coordinates.log_jacobian(u), None
 
 
-@jax.jit
+@compiled
 def _constrain(problem: Problem, u: Array) -> dict[str, Array]:
     rows = u.reshape(-1, u.shape[-1]).astype(float_type())
     values = jax.vmap(Coordinates.of(problem.params, problem.layout))(rows)
     return {name: x.reshape(u.shape[:-1] + x.shape[1:]) for name, x in values.items()}
 
 
-@jax.jit
+@compiled
 def _unconstrain(problem: Problem, values: dict[str, Any]) -> Array:
     coordinates = Coordinates.of(problem.params, problem.layout)
     values = {name: jnp.asarray(x, float_type()) for name, x in values.items()}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.core.arguments import as_floats
-from jaxbayes.core.compiling import compiled
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import working_precision
 from jaxbayes.core.programs import Program, trace
 from jaxbayes.information import log_jeffreys

@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.core.compiling import compiled
 from jaxbayes.core.densities import scalars
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import working_precision
 from jaxbayes.summaries import hpd_region, quantile

@@ -20,6 +20,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jaxbayes.core.arguments import is_traced
 from jaxbayes.core.jaxprs import peak_bytes
+from jaxbayes.core.kernels import compiled_for
 from jaxbayes.summaries.blocks import in_blocks
 
 _DEVICE_BYTES = 2**31
@@ -100,13 +101,13 @@ class _Job:
         return [jax.ShapeDtypeStruct(sets + y.shape[1:], y.dtype) for y in leaves], tree
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled_for("job")
 @jax.default_matmul_precision("highest")
 def _of_rows(job: _Job, *blocks: Any) -> Any:
     return job.apply(jnp, *blocks)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled_for("job")
 def _on_device(job: _Job, *arrays: Any) -> Any:
     """The statistic in equal chunks of rows. The last overlaps the one before, to be as long."""
     (sets, one), count = job.layout(arrays), len(job.axes)

@@ -209,6 +209,15 @@ def test_hundreds_of_parameters_on_many_scales():
     assert_allclose(jb.sample(KEY, model, scales, num_chains=2).std()["m"], scales, rtol=0.15)
 
 
+def test_a_long_parameter_is_probed_at_some_entries():
+    def likelihood(x, unused):
+        return dist.Normal(x, 1.0)
+
+    model = jb.Model(likelihood, {"x": np.zeros(5001), "unused": 1.0}, FLAT)
+    with pytest.raises(jb.InferenceError, match="diverges as unused goes"):
+        jb.sample(KEY, model, np.zeros(5001))
+
+
 def test_rows_under_vmap_in_float32():
     k = np.array([0, 5, 10**6, -1])
     posteriors = jax.jit(jax.vmap(lambda k: counts(k, -0.5)))(k)

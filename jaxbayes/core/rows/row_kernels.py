@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbayes.core.compiling import compiled, tuned
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.programs import Program
 from jaxbayes.core.rows.harvest import harvest, needed_steps
 from jaxbayes.core.rows.tables import from_host, to_host
@@ -99,7 +99,8 @@ def _whole(
     return [x.reshape(blocks * width, *x.shape[2:])[:length] for x in results]
 
 
-chunk = tuned(_chunk, "width", "capacity", "mesh")
+# JAX takes an option only for a kernel that is never called inside a trace.
+chunk = compiled(_chunk, "width", "capacity", "mesh", xla_cpu_prefer_vector_width=512)
 whole = compiled(_whole, "length", "width", "mesh")
 
 

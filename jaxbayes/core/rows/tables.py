@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.core.arguments import as_masked
+from jaxbayes.core.kernels import compiled_for
 
 
 @jax.tree_util.register_static
@@ -113,7 +114,7 @@ class Table:
         )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@compiled_for("size", "dtype")
 def _stretch(values: Any, start: Any, size: int, dtype: Any) -> Any:
     part = values.at[start + jnp.arange(size)].get(mode="clip")
     return part if _is_key(dtype) else part.astype(dtype)

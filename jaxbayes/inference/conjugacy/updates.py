@@ -8,9 +8,9 @@ import numpy as np
 import numpyro.distributions as dist
 
 from jaxbayes.core.arguments import as_floats
-from jaxbayes.core.compiling import compiled
 from jaxbayes.core.densities import scalars
 from jaxbayes.core.densities.log_densities import log_density
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import is_eager, to_caller, working_precision
 from jaxbayes.summaries.exact import families

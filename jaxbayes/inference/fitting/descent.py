@@ -9,13 +9,14 @@ import numpy as np
 import optax
 
 from jaxbayes.core.control import choose, fetch, while_loop
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import Array, epsilon, xp
 
 _MEMORY = 12
 _TRIALS = 40
 _USER_STEPS = 1000
 _LBFGS = optax.scale_by_lbfgs(_MEMORY, scale_init_precond=False)
-_direction = jax.jit(_LBFGS.update)
+_direction = compiled(_LBFGS.update)
 
 
 class Point(NamedTuple):

@@ -12,8 +12,9 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.arguments import as_key, check_count, is_traced
-from jaxbayes.core.compiling import checked, compiled
+from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import working_precision, xp
 from jaxbayes.core.status import Finding, Status, static
 from jaxbayes.inference.fitting.modes import find_mode, pressed, reached
@@ -193,7 +194,7 @@ def _optimize(problem: Problem, quantiles: Array, optimizer: Any) -> tuple[Fit, 
     return fit, findings
 
 
-@jax.jit
+@compiled
 def _structured(start: Coordinates, entries: Array, factor: Array) -> tuple[Any, Any, Array]:
     """Carry a mode and its errors from the entries of a simplex, say, to the user's values."""
     layout, params = start.layout, start.values(entries)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbayes.core import linalg
-from jaxbayes.core.compiling import compiled
 from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import epsilon, is_eager, xp
 from jaxbayes.inference.fitting.rounds import Peak
 from jaxbayes.modeling.coordinates import Coordinates

@@ -1,5 +1,7 @@
 """Tell a fit's mode from a slope to infinity, a ridge, a wall and an unfinished search."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
@@ -26,11 +29,12 @@ def fit_findings(
     slots = problem.layout.slots
     what = "posterior" if problem.priors else "likelihood"
     loose = free & start.axes.has_bound & (sigma > 30)
-    heading, unseen, landed, coarse = cond(
+    diagnosis: Any = cond(
         ~top.regular | xp.any(loose | ~free),
         lambda: fetch(_diagnose(problem, start, mode, optimum, free, loose)),
         lambda: (0 * sigma, xp.zeros_like(free), np.False_, xp.zeros_like(free)),
     )
+    heading, unseen, landed, coarse = diagnosis
     # At a kink the gradient doesn't vanish, but its mean over a sigma nearly does.
     found = top.stationary | mode.finished & ~mode.walled & (mode.smoothed < 1.5)
     found &= ~mode.stranded
@@ -92,7 +96,7 @@ def fit_findings(
     ]
 
 
-@jax.jit
+@compiled
 def _diagnose(
     problem: Problem, start: Coordinates, mode: Peak, optimum: Optimum, free: Array, loose: Array
 ) -> tuple[Array, Array, Array, Array]:

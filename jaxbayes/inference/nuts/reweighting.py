@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from jaxbayes import summaries
 from jaxbayes.core import linalg
 from jaxbayes.core.compiling import checked
 from jaxbayes.core.control import cond, constant, fetch, stop_at_faults
+from jaxbayes.core.kernels import compiled, compiled_for
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, float_type, working_precision, xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
@@ -92,7 +92,7 @@ def _reweight(
     posterior: SampledPosterior, old: Problem, new: Problem, changed: Any
 ) -> tuple[SampledPosterior, list[Finding]]:
     shape = posterior.draws[posterior.names[0]].shape[:2]
-    ratios, entries, before, after = fetch(_log_ratios(old, new, flat(posterior.draws), changed))
+    ratios, entries, was, after = fetch(_log_ratios(old, new, flat(posterior.draws), changed))
     if posterior.log_weights is not None:
         earlier = posterior.log_weights.ravel()
         ratios = xp.where(earlier == -np.inf, earlier, ratios + earlier)
@@ -100,7 +100,7 @@ def _reweight(
     log_weights -= xp.log(xp.sum(xp.exp(log_weights)))
     entries, fixed = constant((entries, log_weights))
     here = constant(after).at(summaries.quantile(entries, 0.5, log_weights=xp.nan_to_num(fixed)))
-    before = constant(before.axes)
+    before = constant(was.axes)
     here = _confined(constant(new), here, before)
     findings = [
         _unvisited(new, entries, before, here.axes),
@@ -130,7 +130,7 @@ def _reweight(
     return result, findings
 
 
-@jax.jit(static_argnames="changed")
+@compiled_for("changed")
 def _log_ratios(
     old: Problem, new: Problem, draws: dict[str, Array], changed: Any
 ) -> tuple[Array, Array, Coordinates, Coordinates]:
@@ -151,7 +151,7 @@ def _log_ratios(
     return ratios, entries, before, after
 
 
-@jax.jit
+@compiled
 def _prior_findings(problem: Problem, here: Coordinates) -> list[Finding]:
     return problem.prior_findings(here.values(here.axes.anchor))
 
@@ -170,7 +170,7 @@ def _confined(problem: Problem, here: Coordinates, before: Axes) -> Coordinates:
     return dataclasses.replace(here, axes=axes)
 
 
-@jax.jit
+@compiled
 def _impossible(problem: Problem, here: Coordinates, points: Array) -> Array:
     """Whether the density is zero with one entry moved to its value in a row of `points`."""
     anchor = here.axes.anchor

@@ -26,6 +26,7 @@ from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
 from jaxbayes.summaries.diagnostics import rhat_and_ess
 
+_MOST_NUMBERS = 10**9
 _SHORT_WARMUP, _LONG_WARMUP = 200, 1000
 _FIRST_TARGET, _CAREFUL_TARGET = 0.85, 0.98
 _NO_DERIVATIVE = (
@@ -86,6 +87,13 @@ def sample(
         check_probability(target_accept_prob, "target_accept_prob")
     with working_precision(dtype):
         key, problem = as_key(key), require_model(model).bind(require_data(data), inputs, init=init)
+        count = sampler.num_chains * sampler.buffer * (problem.layout.size + len(STATS))
+        if count > _MOST_NUMBERS:
+            raise ValueError(
+                f"sample is limited to {_MOST_NUMBERS:,} numbers, but {sampler.num_chains:,} "
+                f"chains of {sampler.buffer:,} draws of {problem.layout.size:,} scalar parameters "
+                f"take {count:,}. Lower num_chains or num_samples."
+            )
         posterior = _sample(key, problem, warmup, target_accept_prob, sampler, progress)
     return posterior._ordered(Source(model, data, inputs), problem)
 

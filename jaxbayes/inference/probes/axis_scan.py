@@ -4,15 +4,16 @@ That shows a tail that never falls, one too heavy for a moment, a second peak, a
 prior that vanishes at a bound.
 """
 
+import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import epsilon, xp
 from jaxbayes.inference.probes.tails import Tails
@@ -22,6 +23,8 @@ from jaxbayes.modeling.problem import Problem
 
 SIDES = np.array([-1, 1], np.int8)
 _RUNGS = 18
+_MOST_ENTRIES = 5000
+"""A longer parameter has only this many entries scanned, or the time would grow as its square."""
 
 
 class Scan(NamedTuple):
@@ -116,7 +119,7 @@ def joint_jeffreys(problem: Problem) -> list:
     ]
 
 
-@jax.jit
+@compiled
 def _along_axes(problem: Problem, here: Coordinates, base: Array, offsets: Array) -> Array:
     def at(entry: Array, offset: Array) -> Array:
         u = jnp.where(jnp.arange(base.size) == entry, offset, base)
@@ -126,6 +129,12 @@ def _along_axes(problem: Problem, here: Coordinates, base: Array, offsets: Array
             [problem.log_density(values) + here.log_jacobian(u), jeffreys + 0 * offset]
         )
 
-    entries = jnp.broadcast_to(jnp.arange(base.size)[:, None, None], offsets.shape)
-    results = map_points(lambda pair: at(*pair), (entries.ravel(), offsets.ravel()))
-    return results.T.reshape(2, *offsets.shape)
+    parts = problem.layout.split(np.arange(base.size)).values()
+    chosen = np.concatenate([part[:: math.ceil(len(part) / _MOST_ENTRIES) or 1] for part in parts])
+    some = offsets if len(chosen) == base.size else offsets[chosen]
+    entries = jnp.broadcast_to(chosen[:, None, None], some.shape)
+    results = map_points(lambda pair: at(*pair), (entries.ravel(), some.ravel()))
+    results = results.T.reshape(2, *some.shape)
+    if some is offsets:
+        return results
+    return jnp.full((2, *offsets.shape), np.nan, results.dtype).at[:, chosen].set(results)

@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import float_type, xp
 from jaxbayes.core.status import Finding, Status, doubt
@@ -56,7 +57,7 @@ def _is_narrow(x: Array) -> bool:
     return getattr(x, "dtype", None) == np.float32
 
 
-@jax.jit
+@compiled
 def _gradient_changes(problem: Problem, here: Coordinates) -> Array:
     """How the gradient changes when each float32 value moves one spacing, up or down."""
     leaves, tree = jax.tree.flatten(_given(problem))

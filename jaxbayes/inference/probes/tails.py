@@ -6,12 +6,12 @@ distance from it.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.precision import xp
 from jaxbayes.core.status import Finding, Status, doubt, fault
 from jaxbayes.modeling.coordinates import Axes
@@ -90,7 +90,7 @@ def improper_findings(problem: Problem, axes: Axes, tails: Tails) -> list[Findin
     return faults + doubts
 
 
-@jax.jit
+@compiled
 def _lacks_proper_prior(problem: Problem) -> Array:
     """A proper prior may be flat for longer than the probes reach, and still fall in the end.
 

@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxbayes.core import linalg
 from jaxbayes.core.control import cond, constant, fetch
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.mapping import map_points
 from jaxbayes.core.precision import xp
 from jaxbayes.core.status import Finding, Status, doubt
@@ -39,7 +40,7 @@ def vanishing_findings(
     return [doubt(Status.PRIOR_VANISHES, allowed, message, labels=labels, bound=bounds)]
 
 
-@jax.jit
+@compiled
 def _allowed_at_bounds(problem: Problem, here: Coordinates, frame: Array, vanishes: Array) -> Array:
     """Walk to each bound, with the other entries making up for the move, or staying put."""
     axes = here.axes

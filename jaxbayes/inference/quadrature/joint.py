@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.core.control import cond, each, refuse_derivative
+from jaxbayes.core.kernels import compiled_for
 from jaxbayes.core.precision import Array, xp
 from jaxbayes.inference.quadrature import slabs
 from jaxbayes.inference.quadrature.marginals import Marginal
@@ -50,7 +51,7 @@ def joint_of(problem: Problem, here: Coordinates, turns: Turns) -> Joint:
     return Joint(here.axes, where, found.reshape(-1, *grid[1:]))
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@compiled_for("count")
 def draw_jointly(key: Array, first: Marginal, joint: Joint, count: int) -> Array:
     """Draws of the entries, shaped (entry, draw)."""
     size = len(joint.axes.anchor)

@@ -136,7 +136,8 @@ def estimate(density: Density, slabs: Slabs) -> Estimate:
         xp.zeros((1 + 2**dimension, count), kind),
     )
     grid: Any = [xp.zeros((count, *[size] * dimension), kind), [xp.zeros(size, kind)] * dimension]
-    _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, (0, top, sums, *grid))
+    state: Any = 0, top, sums, *grid
+    _, top, sums, *grid = while_loop(lambda s: s[0] < stride**dimension, add, state)
     whole, on_rim, alternating = sums[0], sums[1], sums[2:]
     total = xp.where(whole > 0, whole, np.inf)
     # On a smooth density the error squares at each halving. If levels were needed, it may not.

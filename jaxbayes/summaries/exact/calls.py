@@ -9,9 +9,10 @@ import numpyro.distributions as dist
 from jax import lax
 
 from jaxbayes.core.arguments import as_floats, check_probability
-from jaxbayes.core.compiling import SUMMARY_TAG, compiled, deliver
+from jaxbayes.core.compiling import SUMMARY_TAG, deliver
 from jaxbayes.core.control import refuse_derivative
 from jaxbayes.core.densities import scalars
+from jaxbayes.core.kernels import compiled
 from jaxbayes.core.packing import Packed, pack
 from jaxbayes.core.precision import float_type, working_precision
 from jaxbayes.core.status import Finding, Status, conclude, doubt, fault
