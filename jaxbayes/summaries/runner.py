@@ -93,7 +93,7 @@ class _Job:
             jax.ShapeDtypeStruct((1, math.prod(x.shape[i] for i in self.axes)), x.dtype)
             for x in arrays
         ]
-        return jnp.broadcast_shapes(*others), _of_rows.trace(self, *rows)
+        return jnp.broadcast_shapes(*others), _of_rows.trace(self, *rows)  # type: ignore[attr-defined]
 
     def outputs(self, arrays: Sequence[Any]) -> tuple[list[Any], Any]:
         sets, one = self.layout(arrays)
