@@ -21,8 +21,8 @@ from jaxbayes.inference.posterior import Posterior, Source
 from jaxbayes.inference.sources import draws_of, flat, require_single, source_of
 from jaxbayes.modeling.model import Model
 from jaxbayes.modeling.problem import Problem
+from jaxbayes.summaries.chains import ONE_SIGMA
 
-_ONE_SIGMA = np.array([0.15865525393145707, 0.5, 0.8413447460685429])
 _VERDICTS = ("the data decide", "the prior matters", "the prior dominates")
 
 
@@ -145,7 +145,8 @@ def _under(posterior: Posterior, prior: Any, source: Source) -> Posterior:
 def _swapped(old: Posterior, new: Posterior) -> dict[str, tuple[Any, Any]]:
     means, stds = (fetch([old.mean(), new.mean()]), fetch([old.std(), new.std()]))
     robust = not is_eager() or not all(np.isfinite(x).all() for x in jax.tree.leaves(stds))
-    quantiles = fetch([p.quantile(_ONE_SIGMA) for p in (old, new)]) if robust else None
+    levels = np.insert(ONE_SIGMA, 1, 0.5)
+    quantiles = fetch([p.quantile(levels) for p in (old, new)]) if robust else None
     changes = {}
     for name in old.names:
         centre, width = (xp.stack([x[name] for x in pair]) for pair in (means, stds))

@@ -42,7 +42,7 @@ def as_array(value: Any, name: str) -> Any:
     """Like `as_masked`, where a masked entry would have no meaning."""
     array, present = as_masked(value, name)
     if present is not None and not present.all():
-        raise ValueError(f"{name} has masked entries. Fill them, as in `array.filled(1.0)`.")
+        raise ValueError(f"{name} has masked entries. Fill them with `array.filled(value)`.")
     return array
 
 

@@ -14,7 +14,7 @@ ONE_MODE = frozenset({"while", "pure_callback", "custom_vjp_call"})
 
 
 @dataclasses.dataclass(frozen=True)
-class Flat:
+class Steps:
     """The equations that a function's result needs, with nested calls opened."""
 
     inputs: list[Any]
@@ -42,7 +42,7 @@ class Flat:
         return [eqn for eqn in self.eqns if reached.intersection(eqn.outvars)]
 
 
-def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool]) -> Flat:
+def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool]) -> Steps:
     """Trace `fn`, and open each call for which `opens(equation)` holds."""
     closed, shapes = jax.make_jaxpr(lambda x: fn(x), return_shape=True)(argument)
     # While JAX's own copy of a NumPy array lives, JAX reuses it in either precision.
@@ -66,7 +66,7 @@ def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool
     inputs = list(closed.jaxpr.invars)
     outputs = inline(closed.jaxpr, inputs)
     eqns, tree = _needed(eqns, outputs, effects=True), jax.tree.structure(shapes)
-    return Flat(inputs, outputs, eqns, constants, closed.jaxpr.debug_info, tree)
+    return Steps(inputs, outputs, eqns, constants, closed.jaxpr.debug_info, tree)
 
 
 def rewritten(fn: Callable[[Any], Any], operands: Any, results: Sequence[Any]) -> list[Any]:

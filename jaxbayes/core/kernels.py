@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxbayes.core.views import viewing_afresh
+
 T = TypeVar("T")
 
 MOST_PROGRAMS = 1000
@@ -30,7 +32,8 @@ def compiled(fn: Callable[..., T], *static_argnames: str, **options: Any) -> Cal
             for reference in _kernels.valuerefs():
                 if (other := reference()) is not None:
                     other.clear_cache()
-        return fn(*args, **kwargs)
+        with viewing_afresh():  # Our cached tables serve both precisions.
+            return fn(*args, **kwargs)
 
     kernel = jax.jit(counted, static_argnames=static_argnames, compiler_options=options or None)
     _kernels[id(kernel)] = kernel

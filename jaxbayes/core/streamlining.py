@@ -1,28 +1,24 @@
 """Rearrange a traced program so that it runs faster, where XLA doesn't.
 
-A log posterior and its gradient are many small steps. On a CPU, XLA spends three kernels on each
-sum, doesn't vectorise a power, reads a large matrix anew for each product with it, and leaves steps
-that depend only on the data inside a sampler's loop. Values and derivatives are unchanged, up to
-rounding.
+A log posterior and its gradient are many small steps. Repeated ones are dropped, like ones are
+taken together (`core.rewrites`), and those that depend only on the data are lifted out of loops.
+Values are unchanged up to rounding, and so are derivatives wherever they exist.
 """
 
 import collections
 import dataclasses
 import functools
-import itertools
-import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
 from jaxbayes.core.jaxprs import (
     ONE_MODE,
-    Flat,
+    Steps,
     flatten,
     is_call,
     primitives_in,
@@ -31,18 +27,8 @@ from jaxbayes.core.jaxprs import (
     rewritten,
 )
 from jaxbayes.core.mapping import default_device, is_accelerator
-from jaxbayes.core.precision import float_type
-from jaxbayes.core.programs import fingerprint
-
-_LARGE_MATRIX, _FEW_ROWS = 2**15, 8
-# XLA takes a shorter sum in one kernel, and a longer one is limited by memory, not by kernels.
-_SHORT, _LONG = 32, 2**12
-_COMBINE = {
-    "reduce_sum": jax.lax.add,
-    "reduce_max": jax.lax.max,
-    "reduce_or": jax.lax.bitwise_or,
-    "reduce_and": jax.lax.bitwise_and,
-}
+from jaxbayes.core.programs import Program, fingerprint
+from jaxbayes.core.rewrites import REWRITES, zero_tangent
 
 
 def streamline(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,8 +60,11 @@ def streamline_with_gradient(fn: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(fn)(lambda *args: _with_gradient(_flat(fn, args), args))
 
 
-def _with_gradient(flat: Flat, args: Any) -> Any:
-    if primitives_in(flat.eqns) & ONE_MODE:
+def _with_gradient(flat: Steps, args: Any) -> Any:
+    # The rule below is a reverse pass. Behind a user's `where`, only a forward one may be finite.
+    nodes = jax.tree.leaves(args, is_leaf=lambda node: isinstance(node, Program))
+    users = [eqn for node in nodes if isinstance(node, Program) for eqn in node.code.jaxpr.eqns]
+    if primitives_in(flat.eqns) & ONE_MODE or "select_n" in primitives_in(users):
         return _streamlined(flat)(args)
     leaves = [*flat.constants.values(), *jax.tree.leaves(args)]
     flat = dataclasses.replace(flat, inputs=[*flat.constants, *flat.inputs], constants={})
@@ -93,30 +82,28 @@ def _with_gradient(flat: Flat, args: Any) -> Any:
         both = streamline(jax.value_and_grad(of, has_aux=True))
         (value, rest), gradient = both({i: primals[i] for i in moving})
         slope = sum(jnp.sum(gradient[i] * tangent) for i, tangent in moving.items())
-        return (value, rest), (jnp.asarray(slope, value.dtype), jax.tree.map(_still, rest))
+        return (value, rest), (jnp.asarray(slope, value.dtype), jax.tree.map(zero_tangent, rest))
 
     whole = jax.custom_jvp(lambda *leaves: _streamlined(flat)(leaves))
     whole.defjvp(along, symbolic_zeros=True)
     return whole(*leaves)
 
 
-def _flat(fn: Callable[..., Any], args: Any) -> Flat:
+def _flat(fn: Callable[..., Any], args: Any) -> Steps:
     return flatten(lambda args: fn(*args), args, is_call)
 
 
-def _streamlined(flat: Flat) -> Flat:
+def _streamlined(flat: Steps) -> Steps:
     flat = _without_repeats(flat)
     if is_accelerator(default_device()) or any(eqn.effects for eqn in flat.eqns):
         return flat
-    moving = reached_from(flat.eqns, flat.inputs)
-    flat = _gathered(flat, functools.partial(_moving_power, moving=moving), _exponentiate)
-    flat = _gathered(flat, functools.partial(_fixed_matrix, moving=moving), _multiply)
-    flat = _gathered(flat, _short_axes, _unroll)
-    moving = reached_from(flat.eqns, flat.inputs)
-    return _gathered(flat, functools.partial(_summed_length, moving=moving), _add_up)
+    for kind_of, together in REWRITES:
+        moving = reached_from(flat.eqns, flat.inputs)
+        flat = _gathered(flat, functools.partial(kind_of, moving=moving), together)
+    return flat
 
 
-def _without_repeats(flat: Flat) -> Flat:
+def _without_repeats(flat: Steps) -> Steps:
     first: dict[Hashable, list[Any]] = collections.defaultdict(list)
     names: dict[Any, Any] = {}
     eqns = []
@@ -133,7 +120,7 @@ def _without_repeats(flat: Flat) -> Flat:
     return dataclasses.replace(flat, eqns=eqns, outputs=renamed(flat.outputs, names))
 
 
-def _gathered(flat: Flat, kind_of: Callable[[Any], Any], together: Callable[..., Any]) -> Flat:
+def _gathered(flat: Steps, kind_of: Callable[[Any], Any], together: Callable[..., Any]) -> Steps:
     """Replace steps of one kind, none of which waits for another, by `together(kind, steps)`."""
     levels: dict[Any, int] = {}
     singles, groups = collections.defaultdict(list), collections.defaultdict(dict)  # type: ignore[var-annotated]
@@ -149,138 +136,3 @@ def _gathered(flat: Flat, kind_of: Callable[[Any], Any], together: Callable[...,
             operands, results = [s.invars for s in steps], [s.outvars[0] for s in steps]
             eqns += rewritten(functools.partial(together, kind, steps), operands, results)
     return dataclasses.replace(flat, eqns=eqns)
-
-
-def _moving_power(eqn: Any, moving: set[Any]) -> Hashable:
-    """A kind of its own for each power law in float64, where `pow` isn't vectorised."""
-    if eqn.primitive.name != "pow" or eqn.outvars[0].aval.size <= _SHORT:
-        return None
-    exponent = eqn.invars[1]
-    moves = isinstance(exponent, core.Var) and exponent in moving
-    return eqn.outvars[0] if moves and exponent.aval.dtype == jnp.float64 else None
-
-
-def _exponentiate(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
-    ((x, y),) = operands
-    return [_power(x, jnp.log(jnp.abs(jax.lax.stop_gradient(x))), y)]
-
-
-@jax.custom_jvp
-def _power(x: Array, log_size: Array, y: Array) -> Array:
-    """xʸ, from log |x|, which is often fixed. It errs by about as much as rounding y would."""
-    size = jnp.exp(jnp.where((y == 0) | (log_size == 0), 0, y * log_size))
-    sign = jnp.where(y == jnp.floor(y), jnp.where(y / 2 == jnp.floor(y / 2), 1, -1), jnp.nan)
-    return jnp.where(x < 0, sign * size, size)
-
-
-@functools.partial(_power.defjvp, symbolic_zeros=True)
-def _power_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (x, log_size, y), (dx, _, dy) = primals, tangents
-    value = _power(x, log_size, y)
-    slope = jnp.zeros_like(value)
-    if not isinstance(dx, SymbolicZero):
-        slope += jax.jvp(lambda x: x**y, (x,), (dx,))[1]
-    if not isinstance(dy, SymbolicZero):
-        slope += dy * (value * jnp.log(jnp.where(x == 0, 1, x)))
-    return value, slope
-
-
-def _fixed_matrix(eqn: Any, moving: set[Any]) -> Hashable:
-    """A large fixed matrix and its summed axis, if the step multiplies a few rows by one."""
-    if eqn.primitive.name != "dot_general":
-        return None
-    summed, batch = eqn.params["dimension_numbers"]
-    if batch[0] or len(summed[0]) != 1 or len({a.aval.dtype for a in eqn.invars + eqn.outvars}) > 1:
-        return None
-    for matrix, rows, (axis,) in zip(eqn.invars, eqn.invars[::-1], summed, strict=True):
-        large = matrix.aval.ndim == 2 and matrix.aval.size >= _LARGE_MATRIX and matrix not in moving
-        if large and 0 < rows.aval.size <= _FEW_ROWS * matrix.aval.shape[axis]:
-            return matrix, axis
-    return None
-
-
-def _multiply(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
-    # XLA is quickest with two or more rows on the left, and the matrix as it is stored.
-    sides = [int(step.invars[1] is kind[0]) for step in steps]
-    matrix = jnp.moveaxis(operands[0][sides[0]], kind[1], 0)
-    rows = [
-        jnp.moveaxis(pair[1 - side], step.params["dimension_numbers"][0][1 - side][0], -1)
-        for step, pair, side in zip(steps, operands, sides, strict=True)
-    ]
-    results = _as_one(lambda x: (x if len(x) > 1 else jnp.tile(x, (2, 1))) @ matrix, rows)
-    return [x if side else jnp.moveaxis(x, -1, 0) for x, side in zip(results, sides, strict=True)]
-
-
-def _short_axes(eqn: Any) -> Hashable:
-    """The result, and the short axes, of a reduction. XLA doesn't vectorise one across the rest."""
-    if eqn.primitive.name not in _COMBINE:
-        return None
-    shape = eqn.invars[0].aval.shape
-    short = tuple(axis for axis in eqn.params["axes"] if 1 < shape[axis] <= 4)
-    return (eqn.outvars[0], short[:2]) if short else None
-
-
-def _unroll(kind: Any, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
-    (step,), ((x,),) = steps, operands
-    for axis in kind[1]:
-        x = functools.reduce(_COMBINE[step.primitive.name], jnp.split(x, x.shape[axis], axis))
-    axes = step.params["axes"]
-    done = all(x.shape[axis] == 1 for axis in axes)
-    return [jnp.squeeze(x, axes) if done else step.primitive.bind(x, **step.params)]
-
-
-def _summed_length(eqn: Any, moving: set[Any]) -> Hashable:
-    """The length of the rows, if the step is a sum, `any` or `all` along a few middling ones."""
-    if eqn.primitive.name not in ("reduce_sum", "reduce_or", "reduce_and"):
-        return None
-    if eqn.outvars[0] not in moving:  # It is left for `hoist`.
-        return None
-    operand = eqn.invars[0].aval
-    length = max((operand.shape[axis] for axis in eqn.params["axes"]), default=0)
-    fits = _SHORT < length <= _LONG and 0 < operand.size <= _FEW_ROWS * length
-    return length if fits and operand.dtype in (bool, float_type()) else None
-
-
-def _add_up(length: int, steps: list[Any], operands: list[list[Array]]) -> list[Array]:
-    axes = [max(step.params["axes"], key=step.invars[0].aval.shape.__getitem__) for step in steps]
-    rows = [
-        jnp.moveaxis(~x if step.primitive.name == "reduce_and" else x, axis, -1)
-        for step, (x,), axis in zip(steps, operands, axes, strict=True)
-    ]
-    sums = _row_sums(*(x.astype(float) for x in rows))
-    results = []
-    for step, total, axis in zip(steps, sums, axes, strict=True):
-        total = jnp.sum(jnp.expand_dims(total, axis), step.params["axes"])
-        if step.primitive.name != "reduce_sum":
-            total = total > 0 if step.primitive.name == "reduce_or" else total == 0
-        results.append(total)
-    return results
-
-
-@jax.custom_jvp
-def _row_sums(*arrays: Array) -> list[Array]:
-    return _as_one(lambda x: jnp.sum(x, 1), [*arrays])
-
-
-@functools.partial(_row_sums.defjvp, symbolic_zeros=True)
-def _row_sums_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
-    # One by one, so that a sum which nothing differentiates can't spoil a gradient by 0 × inf.
-    sums = _row_sums(*primals)
-    return sums, [
-        _still(total) if isinstance(tangent, SymbolicZero) else jnp.sum(tangent, -1)
-        for total, tangent in zip(sums, tangents, strict=True)
-    ]
-
-
-def _still(x: Array) -> SymbolicZero:
-    return SymbolicZero(jax.typeof(x).to_tangent_aval())
-
-
-def _as_one(fn: Callable[[Array], Array], arrays: list[Array]) -> list[Array]:
-    """Apply a function of a matrix's rows, once, along the last axes of several arrays."""
-    result = fn(jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in arrays]))
-    ends = [0, *itertools.accumulate(math.prod(x.shape[:-1]) for x in arrays)]
-    return [
-        jax.lax.slice_in_dim(result, *span).reshape(x.shape[:-1] + result.shape[1:])
-        for x, span in zip(arrays, itertools.pairwise(ends), strict=True)
-    ]

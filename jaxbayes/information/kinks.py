@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend import core
 
 from jaxbayes.core.densities.landmarks import is_intricate, is_smooth
-from jaxbayes.core.jaxprs import Flat, flatten, is_call, primitives_in, reached_from
+from jaxbayes.core.jaxprs import Steps, flatten, is_call, primitives_in, reached_from
 from jaxbayes.core.precision import epsilon
 
 _SWITCHES = {"abs", "sign", "max", "min", "clamp", "lt", "le", "gt", "ge"}
@@ -43,7 +43,7 @@ def may_hide(log_density: Callable[[Any, Array], Array], numbers: Any, x: Array)
     return not plain or is_intricate(lambda x: log_density(numbers, x), x)
 
 
-def _branches(log_density: Callable[..., Array], numbers: Any, x: Array) -> tuple[Flat, list[Any]]:
+def _branches(log_density: Callable[..., Array], numbers: Any, x: Array) -> tuple[Steps, list[Any]]:
     flat = flatten(
         lambda both: log_density(*both), (numbers, x), lambda e: is_call(e) and not is_smooth(e)
     )

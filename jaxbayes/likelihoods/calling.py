@@ -22,6 +22,7 @@ from jaxbayes.core.programs import Program, trace
 from jaxbayes.core.status import Finding, Status, fault
 from jaxbayes.likelihoods.blocks import Block, Observed, as_block, data_label, family_name, unwrap
 from jaxbayes.likelihoods.parameters import Layout, Param
+from jaxbayes.likelihoods.rewriting import with_safe_powers
 
 _VALIDATION = threading.RLock()
 
@@ -124,7 +125,7 @@ def bind(
 
     if call.data and all(x.present is not None and not x.present.any() for x in call.data.values()):
         raise ValueError("Every entry of data is masked.")
-    program = trace(blocks, abstract(params))
+    program = with_safe_powers(trace(blocks, abstract(params)), abstract(params))
     return Likelihood(program, observed or None, Layout.of({k: params[k] for k in call.order}))
 
 

@@ -1,4 +1,4 @@
-"""Rewrite the program of a user's log-density, so that it suits a quadrature."""
+"""Rewrite a user's program, to suit a quadrature or to keep its derivatives finite."""
 
 import dataclasses
 import functools
@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.scipy import special
 
-from jaxbayes.core.jaxprs import flatten, is_call, name_of
+from jaxbayes.core.jaxprs import flatten, is_call, name_of, reached_from, rewritten
 from jaxbayes.core.linalg import divide
+from jaxbayes.core.programs import Program, trace
 
 _ELEMENTWISE = frozenset(
     "abs acos acosh add and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp "  # noqa: SIM905
@@ -72,3 +73,50 @@ def with_safe_division(fn: Callable[..., Any]) -> Callable[..., Any]:
         return dataclasses.replace(flat, eqns=[*map(swap, flat.eqns)])(arguments)
 
     return safe
+
+
+def with_safe_powers(program: Program, argument: Any) -> Program:
+    """`program`, where a power such as (x / K)ⁿ has finite derivatives at an input x of 0.
+
+    The chain rule would multiply the power's infinite slope there by the base's slope of 0.
+    """
+    jaxpr = program.code.jaxpr
+    if not _scaled_powers(jaxpr.eqns, jaxpr.invars[len(program.constants) :]):
+        return program
+
+    def safe(argument: Any) -> Any:
+        flat = flatten(program, argument, lambda _: False)
+        found, eqns = _scaled_powers(flat.eqns, flat.inputs), []
+        for eqn in flat.eqns:
+            if id(eqn) in found:
+                product, side = found[id(eqn)]
+                power = functools.partial(_safe_power, eqn, product, side)
+                eqns += rewritten(power, (eqn.invars, product.invars), eqn.outvars)
+            else:
+                eqns.append(eqn)
+        return dataclasses.replace(flat, eqns=eqns)(argument)
+
+    return trace(safe, argument)
+
+
+def _scaled_powers(eqns: list[Any], inputs: list[Any]) -> dict[int, tuple[Any, int]]:
+    """For each power of a fixed array times a parameter: that product, and the array's side."""
+    powers = [eqn for eqn in eqns if eqn.primitive.name in ("pow", "sqrt")]
+    moving = reached_from(eqns, inputs) if powers else set()
+    found: dict[int, tuple[Any, int]] = {}
+    for product in eqns if powers else ():
+        for side in {"mul": (0, 1), "div": (0,)}.get(product.primitive.name, ()):
+            factor, (base,) = product.invars[side], product.outvars
+            if factor.aval.shape and factor not in moving and base in moving:
+                found |= {id(eqn): (product, side) for eqn in powers if eqn.invars[0] is base}
+    return found
+
+
+def _safe_power(eqn: Any, product: Any, side: int, operands: Any) -> Any:
+    (base, *exponent), factors = operands
+    held = [x if i == side else jax.lax.stop_gradient(x) for i, x in enumerate(factors)]
+    zero = jnp.broadcast_to(factors[side] == 0, base.shape)
+    elsewhere = jnp.where(zero, 1, base)
+    at_zero = jnp.where(zero, product.primitive.bind(*held, **product.params), 1)
+    powers = (eqn.primitive.bind(x, *exponent, **eqn.params) for x in (at_zero, elsewhere))
+    return jnp.where(zero, *powers)

@@ -128,7 +128,7 @@ class Sampled(Source):
         return column(sets.values), present, weights, bounds, sets.draws.unit
 
 
-class Posterior(Source):
+class Marginals(Source):
     """A posterior with exact marginals. Its joint density comes from draws with a fixed key."""
 
     def __init__(self, posterior: Any) -> None:
@@ -190,7 +190,7 @@ def source(posterior: Any, options: Options) -> Source:
     if np.ndim(posterior.status):
         raise ValueError("This is a stack of posteriors. Pass one of them, or use plot.intervals.")
     if hasattr(posterior, "marginal"):
-        return Posterior(posterior)
+        return Marginals(posterior)
     draws = {name: posterior.draws[name] for name in posterior.names}
     return Sampled(draws, Options((0, 1), None, posterior.log_weights, posterior.bounds))
 

@@ -26,7 +26,7 @@ _TILE = 256
 _worker = threading.local()
 
 
-def cores() -> int:
+def threads() -> int:
     """How many threads the caller may start: one, if it is itself among ours."""
     if getattr(_worker, "busy", False):
         return 1
@@ -42,7 +42,7 @@ def keep_freed_memory() -> None:
 
 def on_threads(fn: Callable[[Any], Any], items: Sequence[Any], limit: int = 16) -> list[Any]:
     """`[fn(item) for item in items]`. The threads end with the call, so a fork inherits none."""
-    count = min(len(items), limit, cores())
+    count = min(len(items), limit, threads())
     if count < 2:
         return [fn(item) for item in items]
 
@@ -98,7 +98,7 @@ def in_blocks(
     if rows <= 1 or rows * row_bytes <= _SMALLEST_BLOCK:
         return jax.tree.map(lambda y: y[:rows].reshape(sets + y.shape[1:])[()], block(0, rows))
     # Many threads take smaller blocks, so that together they hold a small part of the input.
-    size = min(max(rows * row_bytes // (8 * cores()), _SMALLEST_BLOCK), _BLOCK)
+    size = min(max(rows * row_bytes // (8 * threads()), _SMALLEST_BLOCK), _BLOCK)
     step = max(1, size // row_bytes)
     parts = on_threads(lambda start: block(start, step), range(0, rows, step), _IN_FLIGHT // length)
     return jax.tree.map(lambda *ys: np.concatenate(ys).reshape(sets + ys[0].shape[1:]), *parts)

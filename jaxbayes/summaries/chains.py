@@ -1,14 +1,19 @@
 """Rank-normalised split diagnostics of rows of draws (Vehtari et al. 2021)."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbayes.core import roots
 from jaxbayes.summaries import ops
 from jaxbayes.summaries.autocorrelation import effective_size
 from jaxbayes.summaries.empirical import Empirical, lazy
 from jaxbayes.summaries.ranks import normal_scores
+
+ONE_SIGMA = math.erfc(0.5**0.5) / 2, math.erfc(-(0.5**0.5)) / 2
+"""The shares of a normal distribution below -1 and +1."""
 
 MIN_DRAWS = 4
 """Each half of a chain needs two draws to have a variance."""
@@ -104,15 +109,12 @@ class Chains:
 
 def _beta_one_sigma(xp: Any, a: Any, b: Any) -> Any:
     """The quantiles of Beta(a, b) that match a normal's at -1 and +1."""
-    shares = np.array([0.1586553, 0.8413447])
+    shares = np.array(ONE_SIGMA)
     if xp is np:
         from scipy.special import betaincinv
 
         return betaincinv(a, b, shares)
     # They only choose draws, so they have no derivative. Older JAX has no `betaincinv`.
     a, b = jax.lax.stop_gradient((a, b))
-
-    def bisect(step: Any, x: Any) -> Any:
-        return x + xp.sign(shares - jax.scipy.special.betainc(a, b, x)) * 0.5 ** (step + 2.0)
-
-    return jax.lax.fori_loop(0, 40, bisect, xp.full((len(a), 2), 0.5, float))
+    zero = xp.zeros((len(a), 2), float)
+    return roots.bisect(lambda x: jax.scipy.special.betainc(a, b, x) >= shares, zero, zero + 1)

@@ -1,5 +1,6 @@
 """Highest-density intervals, equal-tailed intervals and quantiles."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +72,11 @@ class Levels(NamedTuple):
     def warn_if_few(self, sets: Sets) -> None:
         """Warn if the interval leaves out less than one draw."""
         if self.typed and sets.size * (1 - max(self.typed)) < 1 - 1e-9:
+            shape = sets.values.shape
+            cure = f" If its shape {shape} is (chain, draw, ...), pass axis=(0, 1)."
             warn(
                 f"{sets.name} has {sets.size} draws along the axis, too few for a "
-                f"{100 * max(self.typed):g}% interval. If its shape {sets.values.shape} is "
-                "(chain, draw, ...), pass axis=(0, 1)."
+                f"{100 * max(self.typed):g}% interval." + cure * (sets.size < math.prod(shape))
             )
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.summaries.blocks import cores, on_threads
+from jaxbayes.summaries.blocks import on_threads, threads
 
 _LONG = 2**18
 """A lone row of this length is worth splitting among threads."""
@@ -160,7 +160,7 @@ def _offsets(x: np.ndarray) -> np.ndarray:
 
 def sort_in_place(x: np.ndarray) -> np.ndarray:
     """Sort each row of a NumPy block, and return it. A lone long row is shared among threads."""
-    if x.size < _LONG or len(x) > 1 or cores() == 1:
+    if x.size < _LONG or len(x) > 1 or threads() == 1:
         x.sort(axis=1)
         return x
 
@@ -170,7 +170,7 @@ def sort_in_place(x: np.ndarray) -> np.ndarray:
         return piece[:middle], piece[middle:]
 
     pieces = [x[0]]
-    while len(pieces) < cores():
+    while len(pieces) < threads():
         pieces = list(itertools.chain.from_iterable(on_threads(halve, pieces)))
     on_threads(np.ndarray.sort, pieces)
     return x

@@ -145,6 +145,14 @@ def test_a_summary_counts_only_if_it_is_used():
         jb.batch(lambda s: medians(s)[1], [1.0, -1.0])
 
 
+def test_a_summary_that_fails_with_its_source_is_no_second_cause():
+    def median(x):
+        return jb.quantile(dist.Normal(100 - root(x), 20 - root(x)), 0.5)
+
+    with pytest.warns(jb.InferenceWarning, match=r"doubtful: 1 INACCURATE \(row 1\)\."):
+        jb.batch(median, [4.0, 900.0])
+
+
 def test_a_branch_that_a_row_does_not_take_is_not_counted(either_path):
     roots = jb.batch(lambda x: lax.cond(x >= 0, root, lambda x: -root(-x), x), [4.0, -9.0])
     np.testing.assert_array_equal(roots, [2, -3])

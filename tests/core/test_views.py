@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import jaxbayes as jb
 
@@ -20,3 +21,11 @@ def test_arrays_that_a_float32_jit_holds_keep_their_digits():
     assert_allclose(jb.fit_map(model, data).params["lag"], 0.002, rtol=1e-6)
     assert_allclose(info.std()["lag"], 1e-3 / 2**0.5, rtol=1e-12)
     assert holder(2.0)[0].dtype == np.float32
+
+
+def test_a_cached_table_serves_traces_in_both_precisions():
+    x, y = np.arange(8.0), np.array([0, 2, 1, 4, 3, 6, 5, 5.0])
+    test = jax.jit(lambda x, y: jb.checks.spearman(x, y).statistic)
+    narrow = test(x.copy(), y.copy())
+    with jax.enable_x64(True):
+        np.testing.assert_allclose([narrow, test(x, y)], stats.spearmanr(x, y).statistic, 1e-6)

@@ -150,6 +150,23 @@ def test_least_absolute_deviations(seed):
     assert np.all((ratio > 0.4) & (ratio < 2.5))
 
 
+def test_a_dose_of_zero_adds_nothing_to_a_hill_curve():
+    def hill(K, n, dose):
+        return dist.Normal(1 - 1 / (1 + (dose / K) ** n), 0.05)
+
+    def log_posterior(K, n):
+        ratio = (dose[1:] / K) ** n
+        scores = ratio / (1 + ratio) ** 2 * np.stack([0 * ratio - n / K, np.log(dose[1:] / K)])
+        misfit = np.sum((ratio / (1 + ratio) - y[1:]) ** 2) / 0.005
+        return np.linalg.slogdet(scores @ scores.T)[1] / 2 - misfit
+
+    dose = np.linspace(0, 3, 20)
+    y = dose**1.5 / (1 + dose**1.5)
+    model = jb.Model(hill, {"K": positive(2.5), "n": positive(2.5)}, jb.priors.jeffreys())
+    best = optimize.minimize(lambda x: -log_posterior(*x), [1, 1.5], tol=1e-9).x
+    assert_allclose([*jb.fit_map(model, y, inputs={"dose": dose}).params.values()], best, 1e-6)
+
+
 def test_an_undeclared_edge_warns():
     model = jb.Model(lambda tau: dist.Uniform(0, tau), {"tau": positive(10.0)}, FLAT)
     with pytest.warns(jb.InferenceWarning, match="edge"):

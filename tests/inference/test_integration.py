@@ -330,3 +330,9 @@ def test_a_line_through_three_points_has_a_cauchy_slope():
     fit, q = stats.linregress(x, y), np.array([0.01, 0.5, 0.9])
     slopes = jb.integrate(model, y).quantile(q)["b"]
     assert_allclose(stats.cauchy(fit.slope, fit.stderr).cdf(slopes), q, rtol=0, atol=1e-5)
+
+
+def test_a_scale_that_collapses_about_equal_data_is_improper():
+    model = jb.Model(problems.normal, {"mu": 0.0, "sigma": positive()}, jb.priors.jeffreys())
+    with pytest.raises(jb.InferenceError, match="diverges as sigma goes to 0"):
+        jb.integrate(model, np.full(7, 2.0))

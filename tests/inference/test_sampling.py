@@ -227,6 +227,14 @@ def test_rows_under_vmap_in_float32():
         assert_follows(draws, stats.gamma(count + 0.5).cdf)
 
 
+def test_a_trace_in_one_precision_leaves_the_other_usable():
+    model = jb.Model(problems.poisson, {"rate": positive()}, JEFFREYS)
+    mean = jax.jit(lambda key: jb.sample(key, model, 3, num_chains=3).mean()["rate"])
+    mean.lower(KEY)
+    with jax.enable_x64(True):
+        assert_allclose(mean(KEY), 3.5, atol=0.2)
+
+
 def test_a_gradient_through_nuts_is_an_error():
     with pytest.raises(TypeError, match="no derivative"):
         jax.grad(lambda exponent: counts(3, exponent).mean()["rate"])(0.0)

@@ -162,3 +162,14 @@ def test_blackjax_samples_a_simplex():
     draws = target.constrain(chain(jax.random.split(KEY, 10_000))[None])["p"]
     error = np.abs(draws.mean((0, 1)) - stats.dirichlet.mean([1.5, 3.5, 6.5]))
     assert np.all(error < 4 * jb.mcse(draws)) and np.all(error < 0.01)
+
+
+def test_a_forward_derivative_passes_the_side_of_a_where_that_is_not_taken():
+    x = np.array([0.5, 2.0, 3.0])
+
+    def threshold(k):
+        return dist.Normal(jnp.where(x > 1, (x - 1) ** k, 0.0), 1.0)
+
+    model = jb.Model(threshold, {"k": 1.0}, jb.priors.flat())
+    slope = jax.jacfwd(lambda k: model.log_likelihood({"k": k}, np.zeros(3)))(1.5)
+    assert_allclose(slope, -8 * np.log(2), rtol=1e-6)

@@ -120,7 +120,7 @@ def test_an_error_in_a_block_reaches_the_caller():
 
     with pytest.raises(ZeroDivisionError):
         runner.run(fails, np.ones((1000, 1000)))
-    assert blocks.cores() >= 1
+    assert blocks.threads() >= 1
 
 
 @pytest.mark.parametrize("shape", [(2500, 4000), (4000, 2500), (10, 1_000_000), (1_000_000, 10)])

@@ -23,12 +23,15 @@ Outcome = tuple[list[Any], Any]
 """The outputs of part of a program, and the union of the statuses inside it."""
 
 _OK = np.int32(0)
+_SUMMARY_UNIT = 2**16
 
 
 def harvest(program: Program, *args: Any) -> tuple[Any, Any]:
     """Return `program(*args)`, and the union of the statuses made on the way."""
     outputs, status = _replay(program.code.jaxpr, *program.constants, *jax.tree.leaves(args))
-    return jax.tree.unflatten(program.code.outputs, outputs), status
+    # A failed posterior fails its summaries too, which would name a false cause.
+    own, of_summaries = status % _SUMMARY_UNIT, status // _SUMMARY_UNIT
+    return jax.tree.unflatten(program.code.outputs, outputs), own | of_summaries * (own == 0)
 
 
 def _replay(closed: Any, *args: Any) -> Outcome:
@@ -84,7 +87,7 @@ def _union(statuses: Any) -> Any:
 
 
 def _tag(eqn: Any, args: list[Any]) -> Outcome:
-    return args, _union(args[0])
+    return args, _union(args[0]) * (_SUMMARY_UNIT if eqn.params["name"] == SUMMARY_TAG else 1)
 
 
 def _jit(eqn: Any, args: list[Any]) -> Outcome:

@@ -58,6 +58,18 @@ def _no_memory(shape: tuple[int, ...], dtype: Any) -> Any:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
+class _Bracket(NamedTuple):
+    """A line search: `t` is the next step to try, which grows or shrinks by `factor`."""
+
+    best: Point
+    t: Array
+    low: Array
+    high: Array
+    factor: Array
+    trials: Any
+    done: Array
+
+
 def _line_search(
     evaluate: Evaluate, start: Point, direction: Array, longest: Array
 ) -> tuple[Point, Array]:
@@ -69,25 +81,26 @@ def _line_search(
     slope = start.gradient @ direction
     noise = 1e-5 + 16 * epsilon() * xp.abs(start.loss)
 
-    def attempt(state: Any) -> Any:
-        best, t, low, high, factor, count, _ = state
+    def attempt(last: _Bracket) -> _Bracket:
+        t, factor = last.t, last.factor
         trial = evaluate(start.z + t * direction)
         trial_slope = trial.gradient @ direction
         # Asking for a fifth of the promised fall stops a leap onto a distant plateau.
         lower = trial.loss < start.loss + 0.2 * t * slope
         lost = (trial.loss <= start.loss + noise) & (-t * slope < 20 * noise)
         lower |= lost & (trial_slope < -0.5 * slope)
-        lower &= trial.loss <= best.loss + noise
+        lower &= trial.loss <= last.best.loss + noise
         done = lower & ((trial_slope > 0.3 * slope) | (t >= longest))
-        low, high = xp.where(lower, t, low), xp.where(lower, high, t)
+        low, high = xp.where(lower, t, last.low), xp.where(lower, last.high, t)
         inside = xp.where(low > 0, xp.sqrt(low) * xp.sqrt(high), t / factor)
         t = xp.where(xp.isinf(high), xp.minimum(t * factor, longest), inside).astype(slope.dtype)
-        return choose(lower, trial, best), t, low, high, 1.5 * factor, count + 1, done
+        best = choose(lower, trial, last.best)
+        return _Bracket(best, t, low, high, 1.5 * factor, last.trials + 1, done)
 
     zero = xp.zeros_like(slope)
-    state = start, xp.minimum(1, longest), zero, zero + xp.inf, zero + 2, 0, ~(slope < 0)
-    best, _, low, *_ = while_loop(lambda s: ~s[6] & (s[5] < _TRIALS), attempt, state)
-    return best, low > 0
+    first = _Bracket(start, xp.minimum(1, longest), zero, zero + xp.inf, zero + 2, 0, ~(slope < 0))
+    last = while_loop(lambda last: ~last.done & (last.trials < _TRIALS), attempt, first)
+    return last.best, last.low > 0
 
 
 def follow(optimizer: Any, evaluate: Evaluate, start: Point) -> tuple[Point, Array]:

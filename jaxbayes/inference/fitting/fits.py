@@ -95,7 +95,7 @@ def fit_map(
         inputs: The likelihood's other arguments.
         init: Values that replace some or all of the `Param`s' rough ones as the start.
         optimizer: An optax optimizer, in place of L-BFGS. It works in coordinates whose unit is a
-            standard error, and L-BFGS still takes the last one.
+            standard error. Within one of those of the top, L-BFGS takes over.
         starts: How many starts to try. The others are scattered about the first, and the highest
             mode wins.
         key: The random key that scatters them. Without it they are the same at each call.

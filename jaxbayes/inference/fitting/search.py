@@ -33,7 +33,8 @@ def precise() -> float:
 def no_gradient(peak: Peak) -> Finding:
     message = (
         "The gradient of the log-density is NaN or infinite at the start. Check the inputs for "
-        "NaN, and the likelihood and prior for a root or a logarithm of 0."
+        "NaN, and the likelihood and prior for a root or a logarithm of 0 or less, even on the "
+        "side of a `where` that isn't taken."
     )
     return fault(Status.INVALID_INPUT, peak.height == -np.inf, message)
 

@@ -83,8 +83,9 @@ def fit_findings(
         doubt(
             Status.NOT_CONVERGED,
             ~found & mode.walled,
-            f"The fit stopped at an edge where the {what} drops to zero, so it may not be the "
-            "maximum, and its errors mean little. Declare that edge as a bound of the Param.",
+            f"The fit stopped at an edge where the {what} drops to zero or its gradient is NaN, "
+            "so it may not be the maximum, and its errors mean little. If `model.log_posterior` is "
+            "finite beyond that edge, mend the gradient. If not, declare it as a Param's bound.",
         ),
         doubt(
             Status.NOT_CONVERGED,

@@ -19,7 +19,7 @@ from jaxbayes.modeling.coordinates import Coordinates
 from jaxbayes.modeling.problem import Problem
 
 # The warm-up's windows, as fractions of it. The frame is estimated anew after each but the last.
-_WINDOWS = np.array([0, 0.1, 0.3, 0.7, 1])
+_WINDOWS = 0, 0.1, 0.3, 0.7, 1
 _SHORTEST_WINDOW = 30
 _FIRST_STRIDE, _CALL_SECONDS = 60, 0.3
 
@@ -36,14 +36,15 @@ def run_chains(
     """The draws of `u`, shaped (chain, draw, entry), and their `STATS` on a last axis."""
     size, kind = len(tuning.frame), tuning.frame.dtype
     # A short window joins the next. One that is longer than the buffer keeps its latest draws.
-    ends = xp.hstack([xp.round(_WINDOWS * warmup), warmup + sampler.num_samples]).astype(np.int32)
+    ends = xp.round(np.array(_WINDOWS) * warmup)
+    ends = xp.append(ends, warmup + sampler.num_samples).astype(np.int32)
     ends = xp.where((ends < _SHORTEST_WINDOW) & (ends < warmup), 0, ends)
 
     def window(state: Any) -> Any:
         index, chains, tuning, _ = state
         averages = xp.zeros_like(chains.averages) + tuning.log_step * np.array([1, 1, 0], kind)
-        span = ends[index], ends[index + 1], xp.less(index, len(ends) - 2)
-        chains, rows = run(seed, chains._replace(averages=averages), tuning, *span)
+        warming, chains = xp.less(index, len(ends) - 2), chains._replace(averages=averages)
+        chains, rows = run(seed, chains, tuning, ends[index], ends[index + 1], warming)
         count = xp.minimum(ends[index + 1] - ends[index], sampler.buffer)
 
         def reframe() -> tuple[Array, Array]:
@@ -87,10 +88,10 @@ def _runner(
     problem: Problem, here: Coordinates, sampler: Sampler, advance: Callable[[int], Any], pool: Any
 ) -> Callable[..., tuple[Chain, Array]]:
     """A function that takes every chain from step `first` to `last`."""
-    numbers, groups = np.arange(sampler.num_chains, dtype=np.uint32), 1
-    if is_eager() and not is_accelerator(default_device()):
-        groups = max(n for n in range(1, cores() + 1) if sampler.num_chains % n == 0)
-    width = sampler.num_chains // groups
+    numbers = np.arange(sampler.num_chains, dtype=np.uint32)
+    threads = 1 if is_accelerator(default_device()) else cores()
+    # Groups of one size share one compilation.
+    width = 1 if len(numbers) % threads else len(numbers) // threads
     parts = [slice(start, start + width) for start in range(0, sampler.num_chains, width)]
     kernel = flat_kernel(transitions.kernel(sampler), (problem, here))
     kind, stride = float_type(), _FIRST_STRIDE

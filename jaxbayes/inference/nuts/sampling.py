@@ -136,7 +136,8 @@ def _draw(
     bits = fetch(jax.random.key_data(key))[-2:]  # whatever kind of key was given
 
     def attempt(state: Any) -> Any:
-        second = xp.greater(state[0], 0)
+        runs, *_ = state
+        second = xp.greater(runs, 0)
         usual = xp.where(peak.is_summit & ~second, _SHORT_WARMUP, _LONG_WARMUP)
         steps = xp.where(warmup < 0, usual, warmup)
         aim = xp.where(second, _CAREFUL_TARGET, _FIRST_TARGET) if target is None else target
@@ -146,7 +147,7 @@ def _draw(
         seed = xp.append(bits, xp.asarray(second, np.uint32))
         with _bar(sampler, steps, progress) as advance:
             u, stats = run_chains(problem, here, seed, tuning, steps, sampler, advance)
-        return state[0] + 1, u, stats, *rhat_and_ess(u)
+        return runs + 1, u, stats, *rhat_and_ess(u)
 
     def again(state: Any) -> Any:
         runs, _, stats, rhat, _ = state
@@ -185,8 +186,8 @@ def _mixing_findings(labels: Any, diverging: Array, rhat: Array, ess: Array) -> 
             Status.DIVERGENT,
             diverging,
             "$count of the transitions diverged, so the draws may miss part of the posterior. "
-            "Write a hierarchical model in non-centred form, and declare every edge of the "
-            "support as a bound.",
+            "Write a hierarchical model in non-centred form, declare every edge of the support as "
+            "a bound, and check that the gradient is never NaN inside it.",
             count=diverging.sum(),
         ),
         doubt(

@@ -44,8 +44,9 @@ def integrate(
 
         def recentre() -> tuple[Slabs, Array]:
             moved, astray, gain, seen = _refitted(slabs, found)
-            hope = value + gain + worth + bonus
+            hope = value + gain + worth + bonus  # the most that its log share could be
             if slabs.dimension > 1:
+                # Every sixth move, a slab that is still far off starts again.
                 lost = (error > 0.1) & (moves % 6 == 5) & xp.any(error < _RESOLVED)
                 moved = _where(lost, _like_nearest_resolved(slabs, guess, error), moved)
                 astray, hope = astray | lost, xp.where(lost & (hope > 10 * _HOPELESS), 0, hope)

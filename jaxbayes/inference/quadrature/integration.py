@@ -22,7 +22,7 @@ from jaxbayes.inference.quadrature.marginals import Marginal
 from jaxbayes.inference.quadrature.turns import Turns, entry_of, take_turns
 from jaxbayes.inference.target import by_parameter, log_prior_mass, prepare
 from jaxbayes.likelihoods.parameters import Layout
-from jaxbayes.modeling.coordinates import Coordinates
+from jaxbayes.modeling.coordinates import Axes, Coordinates
 from jaxbayes.modeling.model import Model, require_data, require_model
 from jaxbayes.modeling.problem import Problem
 
@@ -174,6 +174,7 @@ def _integral(problem: Problem, start: Coordinates) -> tuple[dict[str, Any], lis
     tails = heavier(_tails(marginals, turns), vantage.scan.tails)
     log_masses = xp.stack([marginal.log_mass for marginal in marginals])
     error = _error(constant(marginals), turns, constant(log_masses), tails, here)
+    tails = heavier(tails, _collapsed(*constant((marginals, start.axes)), error))
     own = [
         fault(
             Status.INACCURATE,
@@ -205,6 +206,20 @@ def _tails(marginals: list[Marginal], turns: Turns) -> Tails:
     # The outermost slabs are rough, so with several entries an exponent is known to about 1%.
     exponent = xp.where(turns.open_ended, exponent - 0.01 * (len(marginals) > 1), np.inf)
     return Tails(exponent, constant(xp.stack([marginal.levels for marginal in marginals])))
+
+
+def _collapsed(marginals: list[Marginal], start: Axes, error: Array) -> Tails:
+    """Tails that never fall, where the mass runs to a bound until rounding ends it.
+
+    A scale does that about equal data. The quadrature is then lost, far from the start.
+    """
+    medians = []
+    for marginal in marginals:
+        middle = xp.clip(xp.sum(marginal.below < 0.5) - 1, 0, len(marginal.ends) - 1)
+        medians.append(marginal.axis(marginal.width * xp.sinh(marginal.ends[middle].mean())))
+    far = axis_scan.SIDES * start.inverse(xp.stack(medians))[:, None] > -0.8 * np.log(epsilon())
+    exponent = xp.where(far & xp.isfinite(start.limits) & ~xp.all(error < 0.1), 0, np.inf)
+    return Tails(exponent.astype(error.dtype), xp.zeros(exponent.shape, error.dtype))
 
 
 def _error(
