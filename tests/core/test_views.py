@@ -24,8 +24,8 @@ def test_arrays_that_a_float32_jit_holds_keep_their_digits():
 
 
 def test_a_cached_table_serves_traces_in_both_precisions():
-    x, y = np.arange(8.0), np.array([0, 2, 1, 4, 3, 6, 5, 5.0])
-    test = jax.jit(lambda x, y: jb.checks.spearman(x, y).statistic)
+    x, y = np.arange(5.0), np.arange(6.0) + 1.5
+    test = jax.jit(lambda x, y: jb.checks.cramer_von_mises(x, y).pvalue)
     narrow = test(x.copy(), y.copy())
     with jax.enable_x64(True):
-        np.testing.assert_allclose([narrow, test(x, y)], stats.spearmanr(x, y).statistic, 1e-6)
+        np.testing.assert_allclose([narrow, test(x, y)], stats.cramervonmises_2samp(x, y).pvalue, 1e-6)
