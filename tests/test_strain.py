@@ -5,7 +5,6 @@ import gc
 import subprocess
 import sys
 import tracemalloc
-import weakref
 
 import jax
 import numpy as np
@@ -34,13 +33,15 @@ def test_fresh_lambdas_neither_compile_nor_pile_up(name, no_compilation):
     assert sizes[2] - sizes[1] < 25 * 200
 
 
-def test_programs_for_changing_shapes_dont_pile_up(monkeypatch):
+def test_programs_for_changing_shapes_dont_pile_up(monkeypatch, no_compilation):
     monkeypatch.setattr(kernels, "MOST_PROGRAMS", 4)
-    monkeypatch.setattr(kernels, "_kernels", weakref.WeakValueDictionary())
     total, backend = kernels.compiled(lambda x: x.sum()), jax.devices()[0].client
     gc.collect()
     before = len(backend.live_executables())
-    assert [total(np.ones(n)) for n in range(2, 14)] == list(range(2, 14))
+    for n in range(2, 14):
+        total(np.zeros(n))
+        with no_compilation():
+            assert int(total(np.ones(n))) == n
     assert len(backend.live_executables()) - before <= 4
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbayes.core.kernels import compiled
+from jaxbayes.core.kernels import MOST_PROGRAMS, compiled
 from jaxbayes.core.mapping import map_rows
 from jaxbayes.core.precision import is_eager
 from jaxbayes.core.programs import Program, trace
@@ -114,7 +114,7 @@ def flat_kernel(kernel: Callable[..., T], fixed: Any) -> Callable[..., T]:
     return functools.partial(_flat(kernel, tree), leaves)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _flat(kernel: Callable[..., T], tree: Any) -> Callable[..., T]:
     """Compares the structure of `fixed` once, where `jit` would at each call."""
 

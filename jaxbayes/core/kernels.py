@@ -4,9 +4,9 @@ JAX keeps thousands of programs for each function. Each takes a megabyte and som
 that Linux allows a process, so a long loop over data of changing shapes would end in a crash.
 """
 
+import contextlib
 import functools
 import itertools
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,28 +16,37 @@ from jaxbayes.core.views import viewing_afresh
 
 T = TypeVar("T")
 
-MOST_PROGRAMS = 1000
-"""When the kernels have been traced this often, they drop all their programs."""
+MOST_PROGRAMS = 128
+"""A kernel that holds this many programs drops them before it makes another."""
 
-_kernels: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_traces = itertools.count(1)
+
+class _FullError(Exception):
+    """Leaves a trace, since to clear the cache inside one would drop the new program too."""
 
 
 def compiled(fn: Callable[..., T], *static_argnames: str, **options: Any) -> Callable[..., T]:
     """`jax.jit`, with XLA's `options`. A user's function goes in as a `Program`."""
+    traces = itertools.count(1)
 
     @functools.wraps(fn)
     def counted(*args: Any, **kwargs: Any) -> T:
-        if next(_traces) % MOST_PROGRAMS == 0:
-            for reference in _kernels.valuerefs():
-                if (other := reference()) is not None:
-                    other.clear_cache()
+        if next(traces) % MOST_PROGRAMS == 0:
+            raise _FullError
         with viewing_afresh():  # Our cached tables serve both precisions.
             return fn(*args, **kwargs)
 
-    kernel = jax.jit(counted, static_argnames=static_argnames, compiler_options=options or None)
-    _kernels[id(kernel)] = kernel
-    return kernel
+    kernel: Any = jax.jit(
+        counted, static_argnames=static_argnames, compiler_options=options or None
+    )
+
+    @functools.wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(_FullError):
+            return kernel(*args, **kwargs)
+        kernel.clear_cache()
+        return kernel(*args, **kwargs)
+
+    return call
 
 
 def compiled_for(*static_argnames: str) -> Callable[[Callable[..., T]], Callable[..., T]]:

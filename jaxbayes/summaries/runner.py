@@ -21,6 +21,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from jaxbayes.core.arguments import is_traced
 from jaxbayes.core.jaxprs import peak_bytes
 from jaxbayes.core.kernels import compiled_for
+from jaxbayes.core.views import viewing_afresh
 from jaxbayes.summaries.blocks import in_blocks
 
 _DEVICE_BYTES = 2**31
@@ -93,7 +94,7 @@ class _Job:
             jax.ShapeDtypeStruct((1, math.prod(x.shape[i] for i in self.axes)), x.dtype)
             for x in arrays
         ]
-        return jnp.broadcast_shapes(*others), _of_rows.trace(self, *rows)  # type: ignore[attr-defined]
+        return jnp.broadcast_shapes(*others), _of_rows.trace(self, *rows)
 
     def outputs(self, arrays: Sequence[Any]) -> tuple[list[Any], Any]:
         sets, one = self.layout(arrays)
@@ -101,7 +102,8 @@ class _Job:
         return [jax.ShapeDtypeStruct(sets + y.shape[1:], y.dtype) for y in leaves], tree
 
 
-@compiled_for("job")
+@functools.partial(jax.jit, static_argnums=0)  # It is only traced, or called in a trace.
+@viewing_afresh()
 @jax.default_matmul_precision("highest")
 def _of_rows(job: _Job, *blocks: Any) -> Any:
     return job.apply(jnp, *blocks)

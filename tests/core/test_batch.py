@@ -247,7 +247,8 @@ def test_an_accelerators_column_is_not_read_by_the_host(monkeypatch):
 def test_the_accelerator_path_lowers_for_cuda_with_no_host_callback():
     x = jnp.ones(64)
     program, rows = trace(lambda x: [until_done(x)], x[0]), (jnp.uint32([0, 64]), [x])
-    traced = row_kernels.chunk.trace(program, (), rows, width=64, capacity=64, mesh=None)
+    chunk = jax.jit(row_kernels._chunk, static_argnames=("width", "capacity", "mesh"))
+    traced = chunk.trace(program, (), rows, width=64, capacity=64, mesh=None)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "tensor<64xi32>" in text
     assert "custom_call" not in text

@@ -28,4 +28,6 @@ def test_a_cached_table_serves_traces_in_both_precisions():
     test = jax.jit(lambda x, y: jb.checks.cramer_von_mises(x, y).pvalue)
     narrow = test(x.copy(), y.copy())
     with jax.enable_x64(True):
-        np.testing.assert_allclose([narrow, test(x, y)], stats.cramervonmises_2samp(x, y).pvalue, 1e-6)
+        np.testing.assert_allclose(
+            [narrow, test(x, y)], stats.cramervonmises_2samp(x, y).pvalue, 1e-6
+        )
