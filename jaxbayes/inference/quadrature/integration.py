@@ -209,7 +209,7 @@ def _tails(marginals: list[Marginal], turns: Turns) -> Tails:
 
 
 def _collapsed(marginals: list[Marginal], start: Axes, error: Array) -> Tails:
-    """Tails that never fall, where the mass runs to a bound until rounding ends it.
+    """Tails that never fall, where the mass runs to 0 until rounding ends it.
 
     A scale does that about equal data. The quadrature is then lost, far from the start.
     """
@@ -218,7 +218,9 @@ def _collapsed(marginals: list[Marginal], start: Axes, error: Array) -> Tails:
         middle = xp.clip(xp.sum(marginal.below < 0.5) - 1, 0, len(marginal.ends) - 1)
         medians.append(marginal.axis(marginal.width * xp.sinh(marginal.ends[middle].mean())))
     far = axis_scan.SIDES * start.inverse(xp.stack(medians))[:, None] > -0.8 * np.log(epsilon())
-    exponent = xp.where(far & xp.isfinite(start.limits) & ~xp.all(error < 0.1), 0, np.inf)
+    # Beside any bound but 0, or with no other entry to narrow, floats may simply have run out.
+    lost = ~xp.all(error < 0.1) & (len(marginals) > 1)
+    exponent = xp.where(far & (start.limits == 0) & lost, 0, np.inf)
     return Tails(exponent.astype(error.dtype), xp.zeros(exponent.shape, error.dtype))
 
 
