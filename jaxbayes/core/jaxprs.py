@@ -32,7 +32,7 @@ class Steps:
         """The values of some of the program's variables."""
         info = self.debug_info._replace(arg_names=None, result_paths=None)
         inputs = self.inputs[: len(arguments)]
-        eqns = _needed(self.eqns, atoms, effects=atoms is self.outputs)
+        eqns = needed(self.eqns, atoms, lambda eqn: atoms is self.outputs and eqn.effects)
         jaxpr = core.Jaxpr(list(self.constants), inputs, atoms, eqns, debug_info=info)
         return jax.core.eval_jaxpr(jaxpr, list(self.constants.values()), *arguments)
 
@@ -65,7 +65,7 @@ def flatten(fn: Callable[[Any], Any], argument: Any, opens: Callable[[Any], bool
 
     inputs = list(closed.jaxpr.invars)
     outputs = inline(closed.jaxpr, inputs)
-    eqns, tree = _needed(eqns, outputs, effects=True), jax.tree.structure(shapes)
+    eqns, tree = needed(eqns, outputs, lambda eqn: eqn.effects), jax.tree.structure(shapes)
     return Steps(inputs, outputs, eqns, constants, closed.jaxpr.debug_info, tree)
 
 
@@ -132,10 +132,11 @@ def bytes_of(var: Any) -> int:
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
 
 
-def _needed(eqns: list[Any], outputs: list[Any], *, effects: bool) -> list[Any]:
+def needed(eqns: list[Any], outputs: list[Any], keeps: Callable[[Any], Any]) -> list[Any]:
+    """The equations that `keeps` picks, and those that these or the outputs depend on."""
     wanted, kept = set(map(id, outputs)), []
     for eqn in reversed(eqns):
-        if (effects and eqn.effects) or not wanted.isdisjoint(map(id, eqn.outvars)):
+        if not wanted.isdisjoint(map(id, eqn.outvars)) or keeps(eqn):
             wanted.update(map(id, eqn.invars))
             kept.append(eqn)
     return kept[::-1]

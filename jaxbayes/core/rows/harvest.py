@@ -17,6 +17,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxbayes.core.compiling import STATUS_TAG, SUMMARY_TAG
+from jaxbayes.core.jaxprs import needed
 from jaxbayes.core.programs import Program
 
 Outcome = tuple[list[Any], Any]
@@ -55,13 +56,7 @@ def _replay(closed: Any, *args: Any) -> Outcome:
 
 def needed_steps(jaxpr: Any) -> list[Any]:
     """The equations that the outputs, an effect, or a result other than a summary depend on."""
-    wanted, kept = set(map(id, jaxpr.outvars)), []
-    for eqn in reversed(jaxpr.eqns):
-        used = not wanted.isdisjoint(map(id, eqn.outvars))
-        if used or eqn.effects or _holds_status(eqn, (STATUS_TAG,)):
-            wanted.update(map(id, eqn.invars))
-            kept.append(eqn)
-    return kept[::-1]
+    return needed(jaxpr.eqns, jaxpr.outvars, lambda e: e.effects or _holds_status(e, (STATUS_TAG,)))
 
 
 def _holds_status(eqn: Any, tags: tuple[str, ...] = (STATUS_TAG, SUMMARY_TAG)) -> bool:
